@@ -1,0 +1,1 @@
+"""Evidence: grading answers, and what the grades support."""
