@@ -1,13 +1,13 @@
-"""The user's files → problems."""
+"""The user's data → problems: sources → tables of rows → problems. Never imports torch."""
 
-import json
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import cast
 
+from rlpr_lite.data.problems import to_problems
+from rlpr_lite.data.sources import Source, read_tables
+from rlpr_lite.data.table import Request
 from rlpr_lite.records import Problem
 
-Source = str | Path | Sequence[Any]
+__all__ = ["Source", "read_problems"]
 
 
 def read_problems(
@@ -20,20 +20,12 @@ def read_problems(
     need_answers: bool = True,
     keep_every_row: bool = False,
 ) -> list[Problem]:
-    if isinstance(source, str | Path):
-        source = [json.loads(line) for line in Path(source).read_bytes().splitlines() if line.strip()]
-    problems = []
-    for row in source:
-        if isinstance(row, Problem):
-            problems.append(row)
-        elif isinstance(row, str | Path):
-            problems += read_problems(row, question_column=question_column, answer_column=answer_column)
-        else:
-            extra = dict(row)
-            names = {name.lower(): name for name in extra}
-            question = extra.pop(question_column or names["question"])
-            answer = extra.pop(answer_column or names.get("answer"), [])
-            is_set = isinstance(answer, list) and all(isinstance(item, str) for item in answer)
-            answers = answer if is_set else [str(answer).split("####")[-1].strip()]
-            problems.append(Problem(question, tuple(answers), extra=extra))
-    return problems
+    """Read files, a hub dataset or rows in memory, in order.
+
+    Rows with no question, or no answer while `need_answers`, are skipped with a warning;
+    under `keep_every_row` they are an error, so that problems and rows match one to one.
+    """
+    if isinstance(source, list | tuple) and source and all(isinstance(item, Problem) for item in source):
+        return cast(list[Problem], list(source))
+    request = Request(question_column, answer_column, split, subset, need_answers, keep_every_row)
+    return [problem for table in read_tables(source, request) for problem in to_problems(table, request)]
