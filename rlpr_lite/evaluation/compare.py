@@ -1,0 +1,136 @@
+"""Two evaluations of the same problems, side by side."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.results import Result, Summary, read_results, refuse_repeated_ids, summarise
+from rlpr_lite.evaluation.statistics import Estimate, Support, paired_difference, support_dynamics
+
+Outcome = Literal["better", "worse", "no detectable change", "too few rows to tell"]
+Source = str | Path | Sequence[Result]
+
+SHARED_SETTINGS = ("max_new_tokens", "temperature", "template", "judge")
+ENOUGH_PROBLEMS = 30  # with fewer, an interval that spans zero says little about the models
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: Summary  # both summaries cover the problems that are graded on both sides
+    trained: Summary
+    difference: Estimate  # trained less base
+    support: Support
+    gained: tuple[Result, ...]  # solved by the trained model only
+    lost: tuple[Result, ...]  # solved by the base only
+    ungraded: int  # samples, both sides together
+    undecided: int  # problems left out of `support`: a failed judgement hides whether they were solved
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.difference.low > 0:
+            return "better"
+        if self.difference.high < 0:
+            return "worse"
+        return "no detectable change" if self.base.problems >= ENOUGH_PROBLEMS else "too few rows to tell"
+
+    @property
+    def verdict(self) -> str:
+        change, low, high = map(_points, self.difference)
+        line = (
+            f"accuracy {self.base.accuracy:.0%} → {self.trained.accuracy:.0%} "
+            f"({change}, 95% CI {low} to {high}); {len(self.gained)} gained, {len(self.lost)} lost"
+        )
+        if self.ungraded:
+            line += f"; {self.ungraded} ungraded"
+        return line if self.outcome == "better" else f"{line}: {self.outcome}"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "outcome": self.outcome,
+            "verdict": self.verdict,
+            "problems": self.base.problems,
+            "samples": self.base.samples,
+            "base": _scores(self.base),
+            "trained": _scores(self.trained),
+            "difference": self.difference.value,
+            "low": self.difference.low,
+            "high": self.difference.high,
+            **asdict(self.support),
+            **{rate: getattr(self.support, rate) for rate in ("srr", "ndr", "sds", "nscr")},
+            "gained": [{"id": result.id, "question": result.question} for result in self.gained],
+            "lost": [{"id": result.id, "question": result.question} for result in self.lost],
+            "ungraded": self.ungraded,
+            "undecided": self.undecided,
+        }
+
+
+def _scores(summary: Summary) -> dict[str, Any]:
+    return {name: getattr(summary, name) for name in ("accuracy", "low", "high", "pass_at_k")}
+
+
+def _points(share: float) -> str:
+    # A bound near zero decides the outcome, so it keeps a decimal.
+    return f"{100 * share:+.1f}" if 0 < abs(share) < 0.01 else f"{100 * share:+.0f}"
+
+
+def compare(base: Source, trained: Source) -> Comparison:
+    """Compare two eval files, or two lists of results. Problems are paired by id."""
+    pairs = _pair(_by_id(base, "The base evaluation"), _by_id(trained, "The trained evaluation"))
+    graded = [(old, new) for old, new in pairs if old.graded and new.graded]
+    if not graded:
+        raise UserError("No problem is graded on both sides. Check the judge, and evaluate again.")
+    decided = [pair for pair in graded if all(side.right or not side.ungraded for side in pair)]
+    before, after = zip(*graded, strict=True)
+    return Comparison(
+        base=summarise(before),
+        trained=summarise(after),
+        difference=paired_difference(*([r.right / r.graded for r in side] for side in (before, after))),
+        support=support_dynamics((old.right > 0, new.right > 0) for old, new in decided),
+        gained=tuple(new for old, new in decided if new.right and not old.right),
+        lost=tuple(new for old, new in decided if old.right and not new.right),
+        ungraded=sum(old.ungraded + new.ungraded for old, new in pairs),
+        undecided=len(pairs) - len(decided),
+    )
+
+
+def _by_id(source: Source, name: str) -> dict[str, Result]:
+    results = read_results(source, samples=False) if isinstance(source, str | Path) else source
+    refuse_repeated_ids(results, name)
+    return {result.id: result for result in results}
+
+
+def _pair(base: dict[str, Result], trained: dict[str, Result]) -> list[tuple[Result, Result]]:
+    strays = {
+        "base": [name for name in base if name not in trained],
+        "trained": [name for name in trained if name not in base],
+    }
+    if how := [f"{len(ids)} only in {side} (such as id {ids[0]!r})" for side, ids in strays.items() if ids]:
+        raise UserError(f"The problems differ: {', '.join(how)}. Evaluate both models on the same data.")
+    for name, old in base.items():
+        _refuse_unlike(old, trained[name])
+    return [
+        (old, replace(trained[name], question=trained[name].question or old.question))
+        for name, old in base.items()
+    ]
+
+
+def _refuse_unlike(old: Result, new: Result) -> None:
+    aspects: list[tuple[str, Any, Any, str]] = []
+    if old.question and new.question:
+        aspects.append(("question", old.question, new.question, "data"))
+    if old.answers and new.answers:
+        aspects.append(("reference answer", sorted(old.answers), sorted(new.answers), "data"))
+    aspects.append(("number of samples", len(old.correct), len(new.correct), "--samples"))
+    aspects += [
+        (f"setting {key}", old.settings[key], new.settings[key], key)
+        for key in SHARED_SETTINGS
+        if key in old.settings and key in new.settings
+    ]
+    for aspect, before, after, remedy in aspects:
+        if before != after:
+            raise UserError(
+                f"The {aspect} differs at id {old.id!r}: {before!r:.60} in base, {after!r:.60} in trained. "
+                f"Evaluate both models with the same {remedy}."
+            )
