@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from rlpr_lite.cli.data import data
-from rlpr_lite.data import read_problems
+from rlpr_lite.reader import read_problems
 from rlpr_lite.errors import UserError
 from rlpr_lite.records import Problem
 

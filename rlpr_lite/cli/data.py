@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rlpr_lite.data import read_problems
+from rlpr_lite.reader import read_problems
 
 
 def data(

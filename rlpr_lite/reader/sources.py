@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rlpr_lite.data.files import READERS, arrow_rows, read_file
-from rlpr_lite.data.table import Request, Table, log, numbered, pick_part
+from rlpr_lite.reader.files import READERS, arrow_rows, read_file
+from rlpr_lite.reader.table import Request, Table, log, numbered, pick_part
 from rlpr_lite.errors import UserError
 from rlpr_lite.records import Problem
 

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
-from rlpr_lite.data import cells
-from rlpr_lite.data.cells import SkipRow, as_text
-from rlpr_lite.data.choices import lettered, read_choices, settle_answers, to_letter
-from rlpr_lite.data.columns import Columns, cell, choose_columns
-from rlpr_lite.data.table import Request, Row, RowError, Table, check_size, log
+from rlpr_lite.reader import cells
+from rlpr_lite.reader.cells import SkipRow, as_text
+from rlpr_lite.reader.choices import lettered, read_choices, settle_answers, to_letter
+from rlpr_lite.reader.columns import Columns, cell, choose_columns
+from rlpr_lite.reader.table import Request, Row, RowError, Table, check_size, log
 from rlpr_lite.errors import UserError
 from rlpr_lite.records import Problem
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 from string import ascii_uppercase as LETTERS
 
-from rlpr_lite.data.cells import as_list, as_text
-from rlpr_lite.data.columns import Columns
-from rlpr_lite.data.table import Row, RowError, listing, log
+from rlpr_lite.reader.cells import as_list, as_text
+from rlpr_lite.reader.columns import Columns
+from rlpr_lite.reader.table import Row, RowError, listing, log
 from rlpr_lite.errors import UserError
 from rlpr_lite.records import Problem
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from rlpr_lite.data.columns import count_roles
-from rlpr_lite.data.table import MAX_FILE_BYTES, Request, Row, TypedNumber, listing, log, pick_part
+from rlpr_lite.reader.columns import count_roles
+from rlpr_lite.reader.table import MAX_FILE_BYTES, Request, Row, TypedNumber, listing, log, pick_part
 from rlpr_lite.errors import UserError
 
 DELIMITERS = ",;\t|"

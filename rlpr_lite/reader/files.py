@@ -8,9 +8,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from rlpr_lite.data.columns import count_roles
-from rlpr_lite.data.sheets import csv_rows, excel_rows
-from rlpr_lite.data.table import (
+from rlpr_lite.reader.columns import count_roles
+from rlpr_lite.reader.sheets import csv_rows, excel_rows
+from rlpr_lite.reader.table import (
     MAX_FILE_BYTES,
     TOO_DEEP,
     Request,

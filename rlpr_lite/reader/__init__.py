@@ -2,9 +2,9 @@
 
 from typing import cast
 
-from rlpr_lite.data.problems import to_problems
-from rlpr_lite.data.sources import Source, read_tables
-from rlpr_lite.data.table import Request
+from rlpr_lite.reader.problems import to_problems
+from rlpr_lite.reader.sources import Source, read_tables
+from rlpr_lite.reader.table import Request
 from rlpr_lite.records import Problem
 
 __all__ = ["Source", "read_problems"]

@@ -7,8 +7,8 @@ from functools import cached_property
 from string import ascii_lowercase
 from typing import Any
 
-from rlpr_lite.data.cells import is_conversation
-from rlpr_lite.data.table import Request, Row, Table, listing
+from rlpr_lite.reader.cells import is_conversation
+from rlpr_lite.reader.table import Request, Row, Table, listing
 from rlpr_lite.errors import UserError
 
 QUESTIONS = {"question", "questions", "prompt", "problem", "instruction", "input", "query"}

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any, TypeGuard
 
-from rlpr_lite.data.table import MAX_ANSWER_CHARACTERS, RowError, TypedNumber, listing
+from rlpr_lite.reader.table import MAX_ANSWER_CHARACTERS, RowError, TypedNumber, listing
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 GSM8K_ENDING = re.compile(r"(?<!\S)####(?!#)(.*)")

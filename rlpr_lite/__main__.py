@@ -1,0 +1,4 @@
+from rlpr_lite.cli import main
+
+if __name__ == "__main__":
+    main()

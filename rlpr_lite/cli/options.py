@@ -1,0 +1,45 @@
+"""Flags made from the settings."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import Field, fields
+from typing import Annotated, Any
+
+import typer
+
+from rlpr_lite.config import Settings, flag, value_type
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, or a model, adapter or run folder.")]
+Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, a saved dataset or a hub name.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Command = Callable[..., None]
+
+
+def with_settings(names: Collection[str]) -> Callable[[Command], Command]:
+    """Turn a command's **options into a flag for each setting. One that is not given arrives as None."""
+
+    def decorate(command: Command) -> Command:
+        *own, _options = inspect.signature(command).parameters.values()
+        added = [_parameter(spec) for spec in fields(Settings) if spec.name in names]
+        vars(command)["__signature__"] = inspect.Signature([*own, *added])
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return command
+
+    return decorate
+
+
+def _parameter(spec: Field[Any]) -> inspect.Parameter:
+    kind, name = value_type(spec), flag(spec.name)
+    choices = f" One of {', '.join(spec.metadata['choices'])}." if "choices" in spec.metadata else ""
+    option = typer.Option(
+        f"{name}/--no-{name[2:]}" if kind is bool else name,
+        help=spec.metadata["help"] + choices,
+        show_default=spec.default is not None and str(spec.default).lower(),
+        rich_help_panel=spec.metadata["group"],
+    )
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def source(data: list[str]) -> str | list[str]:
+    return data[0] if len(data) == 1 else data

@@ -1,0 +1,221 @@
+"""Every setting once, with default and help. Flags, TOML keys and the settings page derive from it."""
+
+import difflib
+import math
+import os
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import Field, dataclass, field, fields
+from pathlib import Path
+from typing import Any, get_args
+
+from rlpr_lite.errors import UserError
+
+EVERYDAY, METHOD, EVIDENCE, DATA, HARDWARE = "Everyday", "Method", "Evidence", "Data", "Hardware"
+
+
+def setting(default: Any, group: str, help: str, **limits: Any) -> Any:
+    """Limits are `least`, `above`, `most` and `choices`."""
+    return field(default=default, metadata={"group": group, "help": help, **limits})
+
+
+@dataclass(frozen=True)
+class Settings:
+    steps: int | None = setting(None, EVERYDAY, "Steps to train; 100 if --minutes is not given.", least=1)
+    minutes: float | None = setting(None, EVERYDAY, "Minutes to train; evaluation comes on top.", above=0)
+    max_new_tokens: int = setting(
+        256, EVERYDAY, "Longest response; 1,024 for models that think in tags of their own.", least=1
+    )
+    holdout: int | None = setting(
+        None, EVERYDAY, "Rows kept back for the verdict, 0 for none; a quarter, up to 200.", least=0
+    )
+    seed: int = setting(
+        0, EVERYDAY, "Fixes the split, the order of rows, and every sample.", least=0, most=2**63 - 1
+    )
+
+    recipe: str = setting(
+        "default", METHOD, "The set of defaults to start from.", choices=("default", "paper")
+    )
+    reward: str = setting(
+        "probability",
+        METHOD,
+        "probability, likelihood, rule, judge, majority, FILE.py:FUNCTION, or a mix like rule=1,probability=0.5.",
+    )
+    prompts_per_step: int = setting(4, METHOD, "Groups in a step.", least=1)
+    group_size: int = setting(8, METHOD, "Responses to each prompt.", least=2)
+    temperature: float = setting(
+        0.8, METHOD, "Sampling temperature; 0 is greedy, for evaluation only.", least=0
+    )
+    lr: float = setting(2e-4, METHOD, "AdamW's learning rate.", above=0)
+    warmup_steps: int = setting(3, METHOD, "Steps over which the learning rate rises.", least=0)
+    rank: int = setting(16, METHOD, "Rank of a new LoRA adapter.", least=1)
+    updates_per_step: int = setting(2, METHOD, "Optimiser updates that share out a step's groups.", least=1)
+    entropy_bonus: float = setting(0.001, METHOD, "Weight of the mean token entropy.", least=0)
+    debias: bool = setting(True, METHOD, "Subtract r′, the reference's probability with no reasoning.")
+    filter: bool = setting(True, METHOD, "Drop groups whose rewards hardly differ.")
+    filter_beta: float = setting(
+        0.5, METHOD, "The filter's threshold, as a share of the usual spread.", least=0
+    )
+    filter_from_step: int = setting(1, METHOD, "The first step at which the threshold applies.", least=1)
+    refills: int = setting(1, METHOD, "Most further rounds of sampling to replace dropped groups.", least=0)
+    close: bool = setting(True, METHOD, "Score a response with no answer tag by closing it; else its r is 0.")
+    closing_weight: float = setting(0.0, METHOD, "Weight of teaching the answer tags and the stop.", least=0)
+    reference_weight: float = setting(
+        0.0, METHOD, "Weight of teaching the reference after good reasoning.", least=0
+    )
+    template: str = setting(
+        "auto",
+        METHOD,
+        "How reasoning is asked for; auto is think for models with think tags of their own, else nothink.",
+        choices=("auto", "think", "think-user", "nothink"),
+    )
+    prompt_format: str = setting(
+        "auto",
+        METHOD,
+        "The chat template, or plain text as for base models.",
+        choices=("auto", "chat", "plain"),
+    )
+
+    eval_data: str | None = setting(None, EVIDENCE, "Rows for the verdict, in place of held-out ones.")
+    samples: int | None = setting(
+        None, EVIDENCE, "Samples a question; 4 for eval, and sized to the run for a verdict.", least=1
+    )
+    judge: str | None = setting(None, EVIDENCE, "A model that grades the answers that the rules reject.")
+    judge_url: str | None = setting(None, EVIDENCE, "The OpenAI-compatible server that has the judge.")
+    grader: str | None = setting(
+        None, EVIDENCE, "FILE.py:FUNCTION in place of the rules; 1 or more is right."
+    )
+
+    question_column: str | None = setting(None, DATA, "The column of questions, if its name is unusual.")
+    answer_column: str | None = setting(None, DATA, "The column of answers, if its name is unusual.")
+    split: str | None = setting(None, DATA, "The split of a hub or saved dataset.")
+    subset: str | None = setting(None, DATA, "The configuration of a hub dataset.")
+
+    device: str = setting("auto", HARDWARE, "Where to run.", choices=("auto", "cuda", "mps", "cpu"))
+    dtype: str = setting(
+        "auto", HARDWARE, "Precision of the frozen model.", choices=("auto", "bfloat16", "float16", "float32")
+    )
+    memory: float | None = setting(
+        None, HARDWARE, "GB to use above the weights; by default, by what is free.", above=0
+    )
+    checkpoint_minutes: float = setting(2.0, HARDWARE, "Time between checkpoints.", least=0)
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            _validate(spec, getattr(self, spec.name))
+        if self.judge_url and not self.judge:
+            raise UserError("--judge-url needs the name of the server's model. Add --judge NAME.")
+
+    @property
+    def step_limit(self) -> int | None:
+        return 100 if self.steps is None and self.minutes is None else self.steps
+
+
+def names_in(group: str) -> tuple[str, ...]:
+    return tuple(spec.name for spec in fields(Settings) if spec.metadata["group"] == group)
+
+
+def columns(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The data reader's arguments."""
+    return {name: options.get(name) for name in names_in(DATA)}
+
+
+ALL = tuple(spec.name for spec in fields(Settings))
+MODEL_OPTIONS = ("template", "prompt_format", "device", "dtype", "memory")
+SCORE_OPTIONS = (*MODEL_OPTIONS, *names_in(DATA), "debias", "close")
+EVAL_OPTIONS = (
+    *(*MODEL_OPTIONS, *names_in(DATA)),
+    *("samples", "max_new_tokens", "temperature", "seed", "judge", "judge_url", "grader"),
+)
+
+_PAPER = {
+    "prompts_per_step": 16,
+    "updates_per_step": 4,
+    "max_new_tokens": 3072,
+    "lr": 5e-5,
+    "warmup_steps": 0,
+    "filter_from_step": 11,
+    "refills": 3,
+    "close": False,
+    "closing_weight": 0.0,
+    "reference_weight": 0.0,
+    "template": "think",
+    "temperature": 1.0,
+    "filter_beta": 0.5,
+}
+_PAPER_BY_FAMILY = {
+    "llama": {"template": "nothink", "temperature": 0.6, "filter_beta": 0.9},
+    "gemma": {"template": "nothink", "temperature": 0.6, "filter_beta": 1.0},
+}
+
+
+def resolve(options: Mapping[str, Any], family: str, thinks: bool, context_length: int | None) -> Settings:
+    """The user's options, over the recipe's defaults for this model."""
+    defaults: dict[str, Any] = {"max_new_tokens": 1024 if thinks else Settings.max_new_tokens}
+    if options.get("recipe") == "paper":
+        defaults |= _PAPER | next(
+            (own for name, own in _PAPER_BY_FAMILY.items() if family.startswith(name)), {}
+        )
+    if context_length is not None:
+        defaults["max_new_tokens"] = min(defaults["max_new_tokens"], context_length // 2)
+    values = defaults | dict(options)
+    if values.get("template", "auto") == "auto":
+        values["template"] = "think-user" if thinks else "nothink"
+    return Settings(**values)
+
+
+def given(
+    options: Mapping[str, Any], allowed: Collection[str], file: str | Path | None = None
+) -> dict[str, Any]:
+    """The options that the user set, checked. They override those in a TOML file; None is not set."""
+    values = {name.replace("-", "_"): value for name, value in _read_toml(file).items()}
+    for name in (*values, *options):
+        if name not in allowed:
+            near = difflib.get_close_matches(name, allowed, n=1)
+            hint = f"Did you mean {near[0]}?" if near else "See --help for the settings."
+            raise UserError(f"There is no setting {name!r} here. {hint}")
+    for name, value in options.items():
+        if value is not None:
+            values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    Settings(**values)
+    return values
+
+
+def _read_toml(file: str | Path | None) -> dict[str, Any]:
+    try:
+        return {} if file is None else tomllib.loads(Path(file).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"Cannot read settings from {file}: {error}. Give a TOML file of lines like lr = 1e-4."
+        ) from error
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def value_type(spec: Field[Any]) -> type:
+    return (get_args(spec.type) or (spec.type,))[0]
+
+
+def _validate(spec: Field[Any], value: Any) -> None:
+    if value is None and spec.default is None:
+        return
+    kind, limits = value_type(spec), spec.metadata
+    if not isinstance(value, (int, float) if kind is float else kind) or isinstance(value, bool) != (
+        kind is bool
+    ):
+        need = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
+    elif kind is float and not math.isfinite(value):
+        need = "a finite number"
+    elif "choices" in limits and value not in limits["choices"]:
+        need = "one of " + ", ".join(limits["choices"])
+    elif "least" in limits and value < limits["least"]:
+        need = f"at least {limits['least']}"
+    elif "above" in limits and value <= limits["above"]:
+        need = f"above {limits['above']}"
+    elif "most" in limits and value > limits["most"]:
+        need = f"at most {limits['most']}"
+    else:
+        return
+    raise UserError(f"{flag(spec.name)} is {value!r}, but must be {need}.")

@@ -1,0 +1,136 @@
+"""Sample answers to problems, and grade them."""
+
+import hashlib
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlpr_lite.config import EVAL_OPTIONS, Settings, columns, given
+from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.grading import Grader
+from rlpr_lite.evaluation.results import Result, Sample, Summary, append_results, recover_results, summarise
+from rlpr_lite.model.source import ModelSource
+from rlpr_lite.prepare import prepare
+from rlpr_lite.reader import Source, read_problems
+from rlpr_lite.records import Problem, Rollout
+from rlpr_lite.rollout import Sampler, seed_for
+
+logger = logging.getLogger("rlpr_lite")
+
+DEFAULT_SAMPLES = 4
+_PROBLEMS_AT_ONCE = 256  # tokenised before their first wave
+_RECORDED = ("max_new_tokens", "temperature", "template", "prompt_format", "seed", "judge", "grader")
+
+OnProgress = Callable[[str, int, int], None]  # what is under way, how much is done, of how much
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    summary: Summary
+    results: list[Result]
+
+    @property
+    def accuracy(self) -> float:
+        return self.summary.accuracy
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        return (
+            f"accuracy {summary.accuracy:.1%} (95% CI {summary.low:.1%} to {summary.high:.1%}), "
+            f"{summary.problems} problems × {summary.samples} samples"
+        )
+
+
+def eval(
+    model: str | Path,
+    data: Source,
+    *,
+    out: str | Path | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Measure accuracy. With `out`, every sample is saved there, and an unfinished file is taken up again."""
+    options = given(options, EVAL_OPTIONS)
+    problems = read_problems(data, **columns(options))
+    prepared = prepare(model, options)
+    rows = {str(number): problem for number, problem in prepared.fitting(problems).items()}
+    samples = prepared.settings.samples or DEFAULT_SAMPLES
+    label = describe(_identity(prepared.source), prepared.settings)
+    grader = Grader(prepared.settings)
+    results = []
+    if out is not None:
+        results = _finished(out, rows, samples, label)
+        append_results(out, [])  # fails now if the file cannot be written
+        grader.keep_judgements_in(Path(f"{out}.judge.sqlite"))
+    done = {result.id for result in results}
+    if left := {name: problem for name, problem in rows.items() if name not in done}:
+        for result in evaluate(prepared.load(), grader, left, samples, label):
+            results.append(result)
+            if out is not None:
+                append_results(out, [result])
+            if on_progress is not None:
+                on_progress("Evaluating", len(results), len(rows))
+    return Evaluation(summarise(results), results)
+
+
+def describe(model: str, settings: Settings) -> dict[str, Any]:
+    return {"model": model} | {name: getattr(settings, name) for name in _RECORDED}
+
+
+def evaluate(
+    sampler: Sampler, grader: Grader, problems: Mapping[str, Problem], samples: int, label: Mapping[str, Any]
+) -> Iterator[Result]:
+    """Any two models get the same random draws for a problem, so their difference has less noise."""
+    everything = list(problems)
+    for start in range(0, len(everything), _PROBLEMS_AT_ONCE):
+        names = everything[start : start + _PROBLEMS_AT_ONCE]
+        seeds = [seed_for(sampler.settings.seed, "eval", name) for name in names]
+        groups = sampler.groups([problems[name] for name in names], seeds, samples, score=False, answer=True)
+        for name, group in zip(names, groups, strict=True):
+            yield result_of(name, group, grader(group), label)
+
+
+def result_of(
+    name: str, group: Sequence[Rollout], grades: Sequence[bool | None], label: Mapping[str, Any]
+) -> Result:
+    saved = tuple(
+        Sample(each.text, each.answer, len(each.completion.tokens), each.unaided, each.cut_off)
+        for each in group
+    )
+    return Result(name, tuple(grades), group[0].problem.question, group[0].problem.answers, saved, label)
+
+
+def _identity(source: ModelSource) -> str:
+    """A folder's weights can change under its name, as when a run goes on."""
+    name = source.adapter or source.base
+    if not Path(name).is_dir():
+        return name
+    digest = hashlib.blake2b(digest_size=6)
+    for file in sorted(Path(name).glob("*.safetensors")):
+        with file.open("rb") as weights:
+            weights.seek(file.stat().st_size // 2)
+            digest.update(weights.read(2**22))
+    return f"{Path(name).name} ({digest.hexdigest()})"
+
+
+def _finished(
+    out: str | Path, rows: Mapping[str, Problem], samples: int, label: Mapping[str, Any]
+) -> list[Result]:
+    results = recover_results(out)
+    for result in results:
+        problem = rows.get(result.id)
+        same_row = problem is not None and (problem.question, problem.answers) == (
+            result.question,
+            result.answers,
+        )
+        differences = [name for name in label if result.settings.get(name) != label[name]]
+        differences += ["samples"] * (len(result.correct) != samples) + ["data"] * (not same_row)
+        if differences:
+            raise UserError(
+                f"{out} holds an evaluation that differs in {', '.join(differences)}. Choose another --out."
+            )
+    if results:
+        logger.info("%s already has %d of the %d problems.", out, len(results), len(rows))
+    return results

@@ -1,0 +1,81 @@
+"""Rollouts → right, wrong, or None where no judgement could be had."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from rlpr_lite import rewards
+from rlpr_lite.config import Settings
+from rlpr_lite.evaluation.judge import REPLY_TOKENS, Complete, Judge, server
+from rlpr_lite.model.policy import Policy, load_policy
+from rlpr_lite.model.source import find_model
+from rlpr_lite.records import Request, Rollout
+
+
+class Grader:
+    """The user's function, or else the rules; and then the judge, if there is one, about their failures."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._function = rewards.user_function(settings.grader) if settings.grader else None
+        self._name = " at ".join(filter(None, (settings.judge, settings.judge_url)))
+        self._judge: Judge | None = None
+        if settings.judge:
+            url = settings.judge_url
+            self._judge = Judge(
+                server(url, settings.judge) if url else local_judge(settings.judge, settings), self._name
+            )
+
+    def keep_judgements_in(self, file: Path) -> None:
+        if self._judge is not None:
+            self._judge = Judge(self._judge.complete, self._name, file)
+
+    def __call__(self, rollouts: Sequence[Rollout]) -> list[bool | None]:
+        grades: list[bool | None] = (
+            list(rewards.rule(rollouts))
+            if self._function is None
+            else [None if value is None else value >= 1 for value in self._function(rollouts)]
+        )
+        if self._judge is not None:
+            doubts = {
+                i: (each.problem, each.answer)
+                for i, each in enumerate(rollouts)
+                if each.answer and not grades[i]
+            }
+            for index, verdict in zip(doubts, self._judge.grade(list(doubts.values())), strict=True):
+                grades[index] = verdict
+        return grades
+
+
+def local_judge(model: str, settings: Settings) -> Complete:
+    source = find_model(model)
+    tokenizer = source.tokenizer
+    policy: Policy | None = None  # loaded when first needed, after every cheaper check
+
+    def encode(prompt: str) -> tuple[int, ...]:
+        if not tokenizer.chat_template:
+            return tuple(tokenizer.encode(prompt + "\nAnswer:"))
+        turn = [{"role": "user", "content": prompt}]
+        return tuple(
+            tokenizer.apply_chat_template(
+                turn, add_generation_prompt=True, enable_thinking=False, return_dict=False
+            )
+        )
+
+    def complete(prompts: Sequence[str]) -> list[str | None]:
+        nonlocal policy
+        policy = policy or load_policy(source, replace(settings, dtype="auto"))
+        contexts = [encode(prompt) for prompt in prompts]
+        limit = (source.context_length or 2**31) - REPLY_TOKENS
+        asked = [index for index, context in enumerate(contexts) if len(context) <= limit]
+        length = max((len(contexts[index]) for index in asked), default=0) + REPLY_TOKENS
+        replies: list[str | None] = [None] * len(prompts)
+        for batch in policy.engine.plan.waves(asked, length):
+            requests = {
+                row: Request(contexts[index], REPLY_TOKENS, seed=0) for row, index in enumerate(batch)
+            }
+            with policy.engine.wave(len(batch), length) as wave:
+                for row, completion in wave.sample(requests, 0.0, source.stops).items():
+                    replies[batch[row]] = tokenizer.decode(completion.tokens, skip_special_tokens=True)
+        return replies
+
+    return complete

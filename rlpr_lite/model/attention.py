@@ -1,0 +1,68 @@
+"""Our attention, plugged into the model's own code through `AttentionInterface`.
+
+The model computes queries, keys and values as ever. Who attends to whom is up to the `attend`
+callable that we pass to its forward: a tree of packed sequences, or a preallocated cache.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AttentionInterface
+
+NAME = "rlpr_lite"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """How one layer attends."""
+
+    index: int
+    scale: float
+    window: int | None
+    softcap: float | None
+
+
+# (layer, query, key, value), each [batch, heads, tokens, dim] → [batch, tokens, heads, dim]
+Attend = Callable[[Layer, Tensor, Tensor, Tensor], Tensor]
+
+
+def _dispatch(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    if mask is not None or any(isinstance(options.get(name), Tensor) for name in ("s_aux", "position_bias")):
+        raise NotImplementedError("its attention has a bias of its own")
+    scale = options.get("scaling") or query.shape[-1] ** -0.5
+    layer = Layer(module.layer_idx, scale, options.get("sliding_window"), options.get("softcap"))  # type: ignore[arg-type]
+    return options["attend"](layer, query, key, value), None
+
+
+AttentionInterface.register(NAME, _dispatch)
+
+
+def additive_mask(visible: Tensor, distance: Tensor, layer: Layer, like: Tensor, repeats: int) -> Tensor:
+    """[..., queries, keys] of booleans → the mask for `attention`, whose queries come `repeats` times."""
+    if layer.window is not None:
+        visible = visible & (distance < layer.window)
+    mask = like.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)
+    return mask if mask.shape[-2] == 1 else torch.cat([mask] * repeats, dim=-2)
+
+
+def attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, fused: bool) -> Tensor:
+    """Query heads that share a key head become its extra queries, so keys are never expanded."""
+    batch, heads, tokens, dim = query.shape
+    query = query.reshape(batch, key.shape[1], -1, dim)
+    if fused and layer.softcap is None:
+        mixed = F.scaled_dot_product_attention(query, key, value, mask, scale=layer.scale)
+    else:
+        # A matmul copies a strided operand, and copying the cache transposed is the slow way round.
+        scores = (key @ query.mT).mT if tokens == 1 else query @ key.mT
+        if layer.softcap is None:
+            scores = torch.add(mask, scores, alpha=layer.scale)
+        else:
+            scores = (scores * (layer.scale / layer.softcap)).tanh() * layer.softcap + mask
+        mixed = scores.softmax(-1) @ value
+    return mixed.reshape(batch, heads, tokens, -1).transpose(1, 2)

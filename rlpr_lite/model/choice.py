@@ -1,0 +1,84 @@
+"""Use the fast engine only where it gives what the model's own forward gives."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from rlpr_lite.model.engine import Engine
+from rlpr_lite.model.fast import FastEngine
+from rlpr_lite.model.memory import Plan
+from rlpr_lite.model.network import Network
+from rlpr_lite.model.stock import StockEngine
+from rlpr_lite.records import Request, Span, Tokens
+
+logger = logging.getLogger("rlpr_lite")
+
+
+def choose_engine(model: Any, plan: Plan, probe: Tokens) -> Engine:
+    stock = StockEngine(model, plan)
+    try:
+        return _checked_fast_engine(model, stock, probe)
+    except (NotImplementedError, AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        reason = (
+            str(error).partition("\n")[0]
+            if isinstance(error, NotImplementedError)
+            else "its attention is its own"
+        )
+        logger.info(
+            "Using stock generate for this %s model, which is slower: %s.", model.config.model_type, reason
+        )
+        return stock
+
+
+def _checked_fast_engine(model: Any, stock: StockEngine, probe: Tokens) -> FastEngine:
+    config, output = model.config.get_text_config(), model.get_output_embeddings()
+    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
+    if kinds:
+        raise NotImplementedError(f"it has {min(kinds)} layers")
+    if not model.is_backend_compatible():
+        raise NotImplementedError("its attention cannot be replaced")
+    if type(output) is not nn.Linear or output.weight.requires_grad:
+        raise NotImplementedError("its output layer is adapted or quantised")
+
+    network = Network(model, stock.plan.pack, fused_attention=True)
+    engine = FastEngine(network, stock.plan)
+    _check_window(network, config, probe)
+    # On a CPU, plain bf16 matmuls are three times as fast as the fused kernel, but round the scores.
+    for fused in (
+        (False, True) if network.device.type == "cpu" and network.dtype == torch.bfloat16 else (True,)
+    ):
+        network.fused_attention = fused
+        if _gap(engine, stock, probe) <= (1e-3 if network.dtype == torch.float32 else 0.12):
+            return engine
+    raise NotImplementedError("the fast path does not reproduce its output")
+
+
+def _check_window(network: Network, config: Any, probe: Tokens) -> None:
+    """A short probe cannot show a sliding window that the model applies through its mask alone."""
+    windows = set()
+    tree = network.tree([probe[:2]])
+
+    def note_window(layer: Any, *states: torch.Tensor) -> torch.Tensor:
+        windows.add(layer.window)
+        return tree(layer, *states)
+
+    with network.running(), torch.inference_mode():
+        network.hidden(tree.tokens, tree.positions, note_window)
+    slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
+    if slides and (window := getattr(config, "sliding_window", None)) and window not in windows:
+        raise NotImplementedError("it does not pass on its sliding window")
+
+
+def _gap(engine: FastEngine, stock: StockEngine, probe: Tokens) -> float:
+    """The worst mean difference in log-probability: of a tree with two roots, and from the cache."""
+    spans = [Span(probe[:1], probe[1:]), Span(probe[4:5], probe[5:])]
+    expected = [reading.log_probs for reading in stock.read(spans)]
+    found = [reading.log_probs for reading in engine.read(spans)]
+    with engine.wave(1, len(probe)) as wave:
+        wave.sample({0: Request(probe[:4], 2, seed=0)}, 1.0, ())
+        found.append(wave.log_probs({0: Span(probe[:4], probe[4:])})[0])
+    expected.append(expected[0][3:])
+    return float(np.max([np.abs(np.subtract(a, b)).mean() for a, b in zip(expected, found, strict=True)]))

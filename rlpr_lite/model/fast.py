@@ -1,0 +1,67 @@
+"""The fast engine: prefix trees for whole sequences, and our decode loop for sampling."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlpr_lite.model.cache import Cache
+from rlpr_lite.model.engine import Engine, Wave
+from rlpr_lite.model.graph import Capture, GraphedStep, cuda_capture
+from rlpr_lite.model.memory import Plan
+from rlpr_lite.model.network import Network
+from rlpr_lite.model.tree import batches
+from rlpr_lite.model.wave import CachedWave
+from rlpr_lite.records import Span
+
+
+class FastEngine(Engine):
+    def __init__(self, network: Network, plan: Plan) -> None:
+        super().__init__(plan)
+        self.network = network
+        self.capture: Capture | None = cuda_capture() if network.device.type == "cuda" else None
+        self.graphs: GraphedStep | None = None
+
+    @contextmanager
+    def wave(self, rows: int, length: int) -> Iterator[Wave]:
+        with self.network.running(), torch.inference_mode():
+            if self.capture is None:
+                cache = Cache(self.network, rows, length + 1)  # the spare position takes padding
+                yield CachedWave(cache, cache.step, self.plan)
+            else:
+                graphs = self._graphs_for(rows, length + 1, self.capture)
+                yield CachedWave(graphs.cache, graphs, self.plan)
+
+    def _graphs_for(self, rows: int, length: int, capture: Capture) -> GraphedStep:
+        """Graphs hold their cache's addresses, so both live on until a wave outgrows them."""
+        if self.graphs is None or rows > self.graphs.cache.slots or length > self.graphs.cache.length:
+            length = -(-length // 128) * 128
+            if self.graphs is not None:
+                grown = max(rows, self.graphs.cache.slots), max(length, self.graphs.cache.length)
+                if grown[0] <= self.plan.wave_rows(grown[1]):
+                    rows, length = grown
+            self.graphs = None  # frees the old cache before the new one is made
+            self.graphs = GraphedStep(Cache(self.network, rows, length), capture)
+        self.graphs.cache.clear()
+        return self.graphs
+
+    def _running(self, checkpointing: bool) -> AbstractContextManager[None]:
+        return self.network.running(checkpointing)
+
+    def _features(self, spans: Sequence[Span], budget: int) -> Iterator[tuple[list[int], Tensor]]:
+        inputs = [span.inputs for span in spans]
+        for batch in batches(inputs, budget):
+            tree = self.network.tree([inputs[index] for index in batch])
+            wanted = [
+                path[-len(spans[index].targets) :] for index, path in zip(batch, tree.paths, strict=True)
+            ]
+            indices = torch.from_numpy(np.concatenate(wanted)).to(self.network.device)
+            yield batch, self.network.hidden(tree.tokens, tree.positions, tree)[0].index_select(0, indices)
+
+    def _logits(self, features: Tensor) -> Tensor:
+        return self.network.logits(features)
+
+    def _fp32_logits(self, features: Tensor) -> Tensor:
+        return self.network.fp32_logits(features)

@@ -1,0 +1,105 @@
+"""The model as our fast paths call it: tokens → hidden states → logits."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from rlpr_lite.model import attention
+from rlpr_lite.model.linear import Lora, frozen_forward, is_plain_lora
+from rlpr_lite.model.tree import Tree
+from rlpr_lite.records import Tokens
+
+_FP32_HEAD_ELEMENTS = 2**21  # of the head's weight, cast at one time
+
+
+@contextmanager
+def replaced_forwards(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
+    earlier = {module: vars(module).get("forward") for module in forwards}
+    try:
+        for module, forward in forwards.items():
+            vars(module)["forward"] = forward
+        yield
+    finally:
+        for module, own in earlier.items():
+            vars(module).pop("forward", None)
+            if own is not None:
+                vars(module)["forward"] = own
+
+
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    """Dropout would make the trainer differ from the sampler."""
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def checkpointed(model: nn.Module) -> Any:
+    """Recompute each layer in the backward pass. The library's switch needs training mode, hence dropout."""
+    layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+    return replaced_forwards(
+        {layer: partial(checkpoint, layer.forward, use_reentrant=False) for layer in layers}
+    )
+
+
+class Network:
+    """Calls are valid inside `running()`. Outside it the model is untouched, so it may be someone else's."""
+
+    def __init__(self, model: Any, pack: bool, fused_attention: bool) -> None:
+        self.model, self.fused_attention = model, fused_attention
+        self.device: torch.device = model.device
+        self.dtype: torch.dtype = model.get_input_embeddings().weight.dtype
+        self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
+        self.vocabulary: int = self._head.out_features
+        self._softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
+        self._project = frozen_forward(self._head, pack)
+        modules = list(self._decoder.modules())
+        self._adapted = {
+            module: Lora(module, self.dtype, pack) for module in modules if is_plain_lora(module)
+        }
+        self._forwards: dict[nn.Module, Callable[..., Any]] = dict(self._adapted)
+
+    @contextmanager
+    def running(self, checkpointing: bool = False) -> Iterator[None]:
+        for layer in self._adapted.values():
+            layer.refresh()
+        with ExitStack() as stack:
+            stack.callback(self._decoder.set_attn_implementation, self._decoder.config._attn_implementation)
+            self._decoder.set_attn_implementation(attention.NAME)
+            stack.enter_context(without_dropout(self.model))
+            stack.enter_context(replaced_forwards(self._forwards))
+            if checkpointing:
+                stack.enter_context(checkpointed(self._decoder))
+            yield
+
+    def tree(self, sequences: Sequence[Tokens]) -> Tree:
+        # Small blocks waste least; a GPU would rather have few calls.
+        return Tree(sequences, 128 if self.device.type == "cpu" else 512, self.fused_attention, self.device)
+
+    def hidden(self, tokens: Tensor, positions: Tensor, attend: attention.Attend) -> Tensor:
+        output = self._decoder(input_ids=tokens, position_ids=positions, use_cache=False, attend=attend)
+        return output.last_hidden_state
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._capped(self._project(hidden))
+
+    def fp32_logits(self, hidden: Tensor) -> Tensor:
+        """For rewards: a bf16 logit near 20 is only good to 6% of its probability."""
+        hidden, rows = hidden.float(), _FP32_HEAD_ELEMENTS // hidden.shape[-1]
+        logits = torch.cat([F.linear(hidden, part.float()) for part in self._head.weight.split(rows)], dim=-1)
+        return self._capped(logits if self._head.bias is None else logits + self._head.bias)
+
+    def _capped(self, logits: Tensor) -> Tensor:
+        return logits if self._softcap is None else (logits / self._softcap).tanh() * self._softcap

@@ -1,0 +1,108 @@
+"""What MODEL names: a hub model, a model folder, a PEFT adapter or a run folder. Loads no weights."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors as hub
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+)
+from transformers.utils import cached_file
+
+from rlpr_lite.errors import UserError
+from rlpr_lite.run import model_of_run
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    base: str
+    revision: str | None
+    adapter: str | None
+    config: Any
+    tokenizer: Any
+    stops: frozenset[int]
+    loaded: Any = None  # a model that the caller has in memory already
+
+    @property
+    def context_length(self) -> int | None:
+        config = self.config.get_text_config()
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            # Past this length the encoding of earlier positions changes, which no cache can follow.
+            return rope.get("original_max_position_embeddings", config.max_position_embeddings)
+        return getattr(config, "max_position_embeddings", None)
+
+
+def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
+    name = str(name)
+    if name.startswith(("/", ".", "~")) and not Path(name).expanduser().is_dir():
+        raise UserError(
+            f"There is no model folder at {name}. Check the path, or give a hub name like owner/model."
+        )
+    if Path(name).expanduser().is_dir():
+        name = model_of_run(Path(name).expanduser().resolve())
+    with loading_errors(name):
+        adapter_file = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False)
+    base, adapter = name, None
+    if adapter_file is not None and not Path(name, "config.json").exists():
+        adapter_config = json.loads(Path(adapter_file).read_text(encoding="utf-8"))
+        if adapter_config.get("peft_type") != "LORA":
+            raise UserError(
+                f"{name} is not a LoRA adapter. Merge it into its base model and give that folder."
+            )
+        base, adapter = adapter_config["base_model_name_or_path"], name
+        revision = revision or adapter_config.get("revision")
+    with loading_errors(base):
+        config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
+        _require_causal(base, config)
+        if not Path(base).is_dir():
+            revision = Path(cached_file(base, "config.json", revision=revision)).parent.name
+        own_tokenizer = adapter is not None and _has_file(adapter, "tokenizer_config.json", None)
+        place, version = (adapter, None) if own_tokenizer else (base, revision)
+        tokenizer = AutoTokenizer.from_pretrained(place, revision=version, trust_remote_code=False)
+        declared = [tokenizer.eos_token_id, getattr(config.get_text_config(), "eos_token_id", None)]
+        if _has_file(base, "generation_config.json", revision):
+            declared.append(GenerationConfig.from_pretrained(base, revision=revision).eos_token_id)
+    stops = {token for ids in declared for token in (ids if isinstance(ids, list) else [ids])} - {None}
+    return ModelSource(base, revision, adapter, config, tokenizer, frozenset(stops))
+
+
+def _has_file(place: str, file: str, revision: str | None) -> bool:
+    return (
+        cached_file(place, file, revision=revision, _raise_exceptions_for_missing_entries=False) is not None
+    )
+
+
+def _require_causal(name: str, config: Any) -> None:
+    kind = config.model_type
+    encoder = kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
+    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or config.is_encoder_decoder or encoder:
+        raise UserError(
+            f"{name} is a {kind} model, not a causal language model. "
+            "Choose one that generates text, such as HuggingFaceTB/SmolLM2-360M-Instruct."
+        )
+
+
+@contextmanager
+def loading_errors(name: str) -> Iterator[None]:
+    """Turn the libraries' long errors into the user's likely mistake."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, hub.GatedRepoError):
+            message = f"{name} is gated. Accept its terms at huggingface.co/{name}, then run `hf auth login`."
+        elif isinstance(cause, hub.RepositoryNotFoundError | hub.HFValidationError):
+            message = f"There is no folder or hub model called {name}. Check the spelling; if private, run `hf auth login`."
+        elif isinstance(cause, hub.LocalEntryNotFoundError | hub.OfflineModeIsEnabled):
+            message = f"Cannot get model {name} from huggingface.co, and it is not cached. Check the name and the network, or give a model folder."
+        else:
+            reason = str(error).strip().partition("\n")[0].partition(". ")[0]
+            message = f"Cannot load model {name}: {reason}.\nGive a hub name, or a folder with a transformers model in safetensors."
+        raise UserError(message) from error

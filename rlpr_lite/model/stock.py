@@ -1,0 +1,95 @@
+"""The engine for any causal model: stock `generate` and the model's own forward."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
+
+from rlpr_lite.model import head
+from rlpr_lite.model.engine import Engine, Wave
+from rlpr_lite.model.memory import Plan
+from rlpr_lite.model.network import checkpointed, without_dropout
+from rlpr_lite.records import Completion, Request, Span
+
+
+class _Picker(LogitsProcessor):
+    """Samples as the fast engine does, and leaves greedy search only that token to take."""
+
+    def __init__(self, uniforms: Tensor, temperature: float) -> None:
+        self._uniforms, self._temperature = uniforms, temperature
+        self.log_probs: list[Tensor] = []
+
+    def __call__(self, _tokens: Tensor, logits: Tensor) -> Tensor:
+        token, log_prob = head.pick(
+            logits, self._uniforms[len(self.log_probs)], head.inverse(self._temperature)
+        )
+        self.log_probs.append(log_prob)
+        return torch.full_like(logits, -torch.inf).scatter_(1, token, 0.0)
+
+
+class StockEngine(Engine):
+    """It keeps nothing between calls, so it is its own wave."""
+
+    def __init__(self, model: Any, plan: Plan) -> None:
+        super().__init__(plan)
+        self._model = model
+
+    @contextmanager
+    def wave(self, rows: int, length: int) -> Iterator[Wave]:
+        with self._running(checkpointing=False):
+            yield self
+
+    @torch.inference_mode()
+    def sample(
+        self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]
+    ) -> dict[int, Completion]:
+        device = self._model.device
+        contexts = [torch.tensor(request.context, device=device) for request in requests.values()]
+        inputs, mask = (
+            pad_sequence(rows, batch_first=True, padding_side="left")
+            for rows in (contexts, [torch.ones_like(context) for context in contexts])
+        )
+        uniforms = pad_sequence([head.draws(request) for request in requests.values()]).to(device)
+        picker = _Picker(uniforms, temperature)
+        output = self._model.generate(
+            inputs,
+            attention_mask=mask,
+            generation_config=GenerationConfig(
+                max_new_tokens=len(uniforms),
+                eos_token_id=sorted(stops) or None,
+                pad_token_id=0,
+                use_cache=True,
+            ),
+            logits_processor=LogitsProcessorList([picker]),
+        )
+        sampled = zip(
+            output[:, inputs.shape[1] :].tolist(), torch.cat(picker.log_probs, dim=1).tolist(), strict=True
+        )
+        completions = {}
+        for (row, request), (tokens, log_probs) in zip(requests.items(), sampled, strict=True):
+            stopped = next((index + 1 for index, token in enumerate(tokens) if token in stops), len(tokens))
+            length = min(stopped, request.max_tokens)
+            completions[row] = Completion(tuple(tokens[:length]), tuple(log_probs[:length]))
+        return completions
+
+    def log_probs(self, spans: Mapping[int, Span]) -> dict[int, list[float]]:
+        readings = self.read(list(spans.values()))
+        return {row: reading.log_probs for row, reading in zip(spans, readings, strict=True)}
+
+    @contextmanager
+    def _running(self, checkpointing: bool) -> Iterator[None]:
+        with without_dropout(self._model), checkpointed(self._model) if checkpointing else nullcontext():
+            yield
+
+    def _features(self, spans: Sequence[Span], budget: int) -> Iterator[tuple[list[int], Tensor]]:
+        # A row at a time: the model may do anything to its logits, so they are held for one response.
+        for index, span in enumerate(spans):
+            inputs, count = torch.tensor([span.inputs], device=self._model.device), len(span.targets)
+            yield [index], self._model(inputs, use_cache=False, logits_to_keep=count).logits[0, -count:]
+
+    def _logits(self, features: Tensor) -> Tensor:
+        return features

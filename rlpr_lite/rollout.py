@@ -1,0 +1,163 @@
+"""Problems → rollouts: sample, close, and read the reference's probability while the cache is warm."""
+
+import hashlib
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+
+from rlpr_lite.config import Settings
+from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.matching import extract_answer
+from rlpr_lite.model.engine import Wave
+from rlpr_lite.model.policy import Policy
+from rlpr_lite.records import (
+    Baselines,
+    Completion,
+    Problem,
+    Reference,
+    Request,
+    Rollout,
+    Span,
+    Splice,
+    Tokens,
+)
+from rlpr_lite.template import ANSWER, END_ANSWER, Template
+
+CLOSING_TOKENS = 48  # room for an opening and an ending, even a byte at a time
+ANSWER_TOKENS = 32  # room for an answer after our closing, beyond the reference's own length
+
+
+def seed_for(*parts: object) -> int:
+    """Randomness is a function of what it is for, so a resumed run has no generator state to restore."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
+
+
+def longest_reference(template: Template, problem: Problem) -> int:
+    return max((len(splice.reference) for splice in template.splices((), (), problem.answers)), default=0)
+
+
+def probabilities(log_probs: Sequence[float]) -> tuple[float, ...]:
+    if any(map(math.isnan, log_probs)):
+        raise UserError(
+            "The model's output is not a number: its precision overflowed, or training diverged. "
+            "Use --dtype float32 or bfloat16, or a lower --lr."
+        )
+    return tuple(map(math.exp, log_probs))
+
+
+class Sampler:
+    def __init__(self, policy: Policy, template: Template, settings: Settings) -> None:
+        self.policy, self.template, self.settings = policy, template, settings
+
+    def groups(
+        self, problems: Sequence[Problem], seeds: Sequence[int], size: int, *, score: bool, answer: bool
+    ) -> Iterator[list[Rollout]]:
+        """`size` rollouts a problem, in order: with references scored, with a missing answer asked for."""
+        rollouts = self._rollouts(problems, seeds, size, score, answer)
+        while group := list(islice(rollouts, size)):
+            yield group
+
+    def baselines(self, problems: Sequence[Problem]) -> list[Baselines]:
+        """What r′ is made of."""
+        splices = [self.template.splices(self.template.prompt(each), (), each.answers) for each in problems]
+        with self.policy.as_started():
+            readings = iter(self.policy.engine.read([splice.span for row in splices for splice in row]))
+        return [tuple(probabilities(next(readings).log_probs) for _ in row) for row in splices]
+
+    def parse(self, problem: Problem, prompt: Tokens, completion: Completion, cut_off: bool) -> Rollout:
+        text = self.template.text(completion.tokens)
+        tagged = END_ANSWER in text.partition(ANSWER)[2]
+        answer = extract_answer(text)
+        if cut_off and not tagged and "\\boxed" not in text:
+            answer = None  # the text after </think> is not an answer yet
+        well_formed = self.template.is_well_formed(text)
+        return Rollout(
+            problem, prompt, completion, text, cut_off, tagged, well_formed, answer is not None, answer
+        )
+
+    def splices(self, rollout: Rollout) -> list[Splice]:
+        if not (rollout.tagged or self.settings.close):
+            return []
+        return self.template.splices(rollout.prompt, rollout.completion.tokens, rollout.problem.answers)
+
+    def _rollouts(
+        self, problems: Sequence[Problem], seeds: Sequence[int], size: int, score: bool, answer: bool
+    ) -> Iterator[Rollout]:
+        budget, engine = self.settings.max_new_tokens, self.policy.engine
+        rows = []
+        for problem, seed in zip(problems, seeds, strict=True):
+            prompt, room = (
+                self.template.prompt(problem),
+                longest_reference(self.template, problem) + ANSWER_TOKENS,
+            )
+            rows += [
+                (problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)
+            ]
+        length = (
+            max((len(request.context) + room for _, request, room in rows), default=0)
+            + budget
+            + CLOSING_TOKENS
+        )
+        for part in engine.plan.waves(rows, length):
+            with engine.wave(len(part), length) as wave:
+                rollouts = self._sampled(wave, [(problem, request) for problem, request, _ in part])
+                if score:
+                    rollouts = self._scored(wave, rollouts)
+                if answer:
+                    rollouts = self._answered(wave, rollouts, [room for _, _, room in part])
+            del wave  # or two caches would be alive at once
+            yield from rollouts
+
+    def _sampled(self, wave: Wave, rows: list[tuple[Problem, Request]]) -> list[Rollout]:
+        requests = {row: request for row, (_, request) in enumerate(rows)}
+        completions = wave.sample(requests, self.settings.temperature, self.template.stops)
+        probabilities([sum(completion.log_probs) for completion in completions.values()])
+        return [
+            self.parse(
+                problem,
+                request.context,
+                completions[row],
+                completions[row].tokens[-1] not in self.template.stops,
+            )
+            for row, (problem, request) in enumerate(rows)
+        ]
+
+    def _scored(self, wave: Wave, rollouts: list[Rollout]) -> list[Rollout]:
+        splices = [self.splices(rollout) for rollout in rollouts]
+        # Equal responses are scored once, so that rounding cannot tell them apart.
+        found: dict[Span, tuple[float, ...]] = {}
+        for turn in range(max(map(len, splices))):
+            rows = {each[turn].span: row for row, each in enumerate(splices) if turn < len(each)}
+            spans = {row: span for span, row in rows.items() if span not in found}
+            if spans:
+                found |= {spans[row]: probabilities(values) for row, values in wave.log_probs(spans).items()}
+        return [
+            replace(rollout, references=tuple(Reference(splice, found[splice.span]) for splice in each))
+            for rollout, each in zip(rollouts, splices, strict=True)
+        ]
+
+    def _answered(self, wave: Wave, rollouts: list[Rollout], rooms: list[int]) -> list[Rollout]:
+        """Close each unanswered response, and take the model's likeliest answer from there."""
+        requests = {}
+        for row, rollout in enumerate(rollouts):
+            if not rollout.unaided:
+                context, opening = self.template.closing(rollout.prompt, rollout.completion.tokens)
+                requests[row] = Request(context + opening, rooms[row], seed=0)
+        completions = wave.sample(requests, 0.0, self._answer_stops) if requests else {}
+        answers = {row: _first_answer(self.template.text(each.tokens)) for row, each in completions.items()}
+        return [
+            replace(rollout, answer=answers.get(row, rollout.answer)) for row, rollout in enumerate(rollouts)
+        ]
+
+    @cached_property
+    def _answer_stops(self) -> frozenset[int]:
+        """Only to save time: the answer is cut from the text, whichever tokens spell its end."""
+        vocabulary = self.policy.tokenizer.get_vocab()
+        return self.template.stops | {token for text, token in vocabulary.items() if "</" in text}
+
+
+def _first_answer(text: str) -> str | None:
+    return re.split(r"\n|</|<answer>", text.lstrip(), maxsplit=1)[0].strip() or None

@@ -1,0 +1,151 @@
+"""Prompts, and where reasoning ends and the answer begins."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Collection
+from typing import Any
+
+from jinja2 import TemplateError
+
+from rlpr_lite.errors import UserError
+from rlpr_lite.records import Problem, Splice, Tokens
+
+THINK, END_THINK, ANSWER, END_ANSWER = "<think>", "</think>", "<answer>", "</answer>"
+
+_ASK_TO_THINK = (
+    f"First work the problem out between {THINK} and {END_THINK}. "
+    f"Then give only the final answer between {ANSWER} and {END_ANSWER}."
+)
+_ASK_FOR_STEPS = f"Reason step by step, then give only the final answer between {ANSWER} and {END_ANSWER}."
+_CUE = "\n\nSo the final answer is "  # tells a model that has never seen the tag what comes next
+_SEAM = "\U0010fffd"  # a private-use character, at which text is cut before it is tokenised
+_ANCHOR = "a"
+
+
+def has_think_tags(tokenizer: Any) -> bool:
+    return END_THINK in str(tokenizer.chat_template or "")
+
+
+class Template:
+    def __init__(self, tokenizer: Any, stops: Collection[int], style: str, prompt_format: str) -> None:
+        self._tokenizer, self._style = tokenizer, style
+        controls = sorted((text for text in tokenizer.get_added_vocab() if len(text.strip()) > 1), key=len)
+        self._controls = re.compile("|".join(map(re.escape, reversed(controls))) or "(?!)")
+        if prompt_format == "chat" and not tokenizer.chat_template:
+            raise UserError("This model has no chat template. Leave out --prompt-format to use plain text.")
+        turn_end = self._turn_end() if tokenizer.chat_template and prompt_format != "plain" else None
+        # A base model may carry a chat template that it never learnt: then its EOS does not end a turn.
+        tuned = re.search(r"instruct|chat|[-_]it\b", tokenizer.name_or_path.rpartition("/")[2], re.IGNORECASE)
+        learnt = turn_end is not None and (prompt_format == "chat" or tuned or {*turn_end} <= {*stops})
+        self.chat = bool(learnt)
+        eos = () if tokenizer.eos_token_id is None else (tokenizer.eos_token_id,)
+        self._stop: Tokens = (turn_end if self.chat else None) or eos
+        self.stops = frozenset({*stops, *self._stop})
+        self._takes_system = self.chat and self._keeps_system_message()
+        # Some chat templates open the reasoning themselves, and some close it too.
+        opened = self._render([{"role": "user", "content": _SEAM}]).rpartition(_SEAM)[2] if self.chat else ""
+        self._lead = "".join(tag for tag in (THINK, END_THINK) if tag in opened)
+
+    def prompt(self, problem: Problem) -> Tokens:
+        system = [self._quoted(problem.system)] if problem.system else []
+        user = [self._quoted(problem.question)]
+        (system if self._style == "think" else user).append(
+            _ASK_FOR_STEPS if self._style == "nothink" else _ASK_TO_THINK
+        )
+        if not self.chat:
+            text = "\n\n".join([*system, "Question: " + "\n\n".join(user), "Solution:"])
+            first = self._tokenizer.encode(_ANCHOR)[:1]
+            return (*(first if first == [self._tokenizer.bos_token_id] else ()), *self._encode(text))
+        turns = {"system": system, "user": user} if system and self._takes_system else {"user": system + user}
+        return self._encode(
+            self._render([{"role": role, "content": "\n\n".join(turns[role])} for role in turns])
+        )
+
+    def text(self, tokens: Tokens) -> str:
+        return self._tokenizer.decode(self._without_stop(tokens), clean_up_tokenization_spaces=False)
+
+    def response_tokens(self, text: str) -> Tokens:
+        """For a response that we did not sample. Its think tags are tags; other control tokens are text."""
+        parts = re.split(f"({THINK}|{END_THINK})", text)
+        return self._encode(
+            "".join(part if part in (THINK, END_THINK) else self._quoted(part) for part in parts)
+        )
+
+    def is_well_formed(self, text: str) -> bool:
+        expected = (
+            [ANSWER, END_ANSWER] if self._style == "nothink" else [THINK, END_THINK, ANSWER, END_ANSWER]
+        )
+        return re.findall("|".join(expected), self._lead + text) == expected
+
+    def closing(self, prompt: Tokens, response: Tokens) -> tuple[Tokens, Tokens]:
+        """The context up to the model's own answer, in the sampled ids, and the tokens that open an answer."""
+        response, text = self._without_stop(response), self.text(response)
+        reasoning, tag, _ = text.partition(ANSWER)
+        if tag:
+            kept = bisect_left(
+                range(len(response)), True, key=lambda count: ANSWER in self.text(response[:count])
+            )
+            while not reasoning.startswith(before := self.text(response[:kept])):
+                kept -= 1
+            # A token may hold both the end of the reasoning and the start of the tag.
+            return prompt + response[:kept], self._continuation(reasoning[len(before) :] + ANSWER)
+        so_far = self._lead + text
+        start = THINK if not so_far and self._style != "nothink" else ""
+        if (so_far + start).rfind(THINK) > so_far.rfind(END_THINK):
+            return prompt + response, self._continuation(f"{start}\n{END_THINK}\n\n{ANSWER}")
+        return prompt + response, self._continuation((_CUE if text else _CUE.lstrip()) + ANSWER)
+
+    def splices(self, prompt: Tokens, response: Tokens, answers: Collection[str]) -> list[Splice]:
+        context, opening = self.closing(prompt, response)
+        ending = self._continuation(" " + END_ANSWER) + self._stop
+        splices = []
+        for answer in answers:
+            # The spaces keep the reference's tokens from merging with the tags.
+            reference = self._continuation(" " + self._quoted(answer))
+            # A token that is only that space, as before a digit, would be credit for nothing.
+            space = len(reference) > 1 and self._tokenizer.decode(reference[:1]) in ("", " ")
+            splices.append(Splice(context, opening + reference[:space], reference[space:], ending))
+        return splices
+
+    def _without_stop(self, tokens: Tokens) -> Tokens:
+        return tokens[:-1] if tokens and tokens[-1] in self.stops else tokens
+
+    def _quoted(self, text: str) -> str:
+        """Users' text, with a seam inside anything that would otherwise become a control token."""
+        return self._controls.sub(lambda match: match[0][0] + _SEAM + match[0][1:], text)
+
+    def _encode(self, text: str) -> Tokens:
+        first, *rest = text.split(_SEAM)
+        return self._plain(first) + tuple(token for piece in rest for token in self._continuation(piece))
+
+    def _continuation(self, text: str) -> Tokens:
+        """Tokens for the middle of a text: SentencePiece would add a space to a text's start."""
+        if _SEAM in text:
+            return tuple(token for piece in text.split(_SEAM) for token in self._continuation(piece))
+        for anchor in (_ANCHOR, "\n"):
+            start, joined = self._plain(anchor), self._plain(anchor + text)
+            if joined[: len(start)] == start:
+                return joined[len(start) :]
+        return self._plain(text)
+
+    def _plain(self, text: str) -> Tokens:
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def _render(self, messages: list[dict[str, str]], reply: bool = True) -> str:
+        return self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=reply)
+
+    def _turn_end(self) -> Tokens:
+        """The control token after an assistant's message, if there is one."""
+        turn = self._render(
+            [{"role": "user", "content": "?"}, {"role": "assistant", "content": _SEAM}], reply=False
+        )
+        control = self._controls.search(turn.rpartition(_SEAM)[2])
+        return (self._tokenizer.convert_tokens_to_ids(control[0]),) if control else ()
+
+    def _keeps_system_message(self) -> bool:
+        try:
+            return _SEAM in self._render(
+                [{"role": "system", "content": _SEAM}, {"role": "user", "content": "?"}]
+            )
+        except TemplateError:
+            return False

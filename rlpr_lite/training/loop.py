@@ -1,0 +1,148 @@
+"""The training loop: RLPR, in the order of docs/method.md."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from rlpr_lite.model.memory import used_bytes
+from rlpr_lite.records import Group
+from rlpr_lite.rollout import Sampler
+from rlpr_lite.run import RunFolder, written_whole
+from rlpr_lite.training.alerts import alerts
+from rlpr_lite.training.collect import Collector
+from rlpr_lite.training.holdout import Examiner
+from rlpr_lite.training.interrupts import Interrupts
+from rlpr_lite.training.metrics import StepReport, rollout_metrics, sample_record, update_metrics
+from rlpr_lite.training.optimiser import Optimiser
+from rlpr_lite.training.state import State, load_checkpoint, save_checkpoint
+from rlpr_lite.training.update import Measures, accumulate_gradient
+
+logger = logging.getLogger("rlpr_lite")
+
+OnStep = Callable[[StepReport], None]
+
+
+class Trainer:
+    def __init__(self, sampler: Sampler, collector: Collector, examiner: Examiner, run: RunFolder) -> None:
+        self._policy, self._settings, self._run = sampler.policy, sampler.settings, run
+        self._collector, self._examiner = collector, examiner
+        self._optimiser = Optimiser(self._policy, self._settings)
+        self._interrupts = Interrupts()
+        self._warned: set[str] = set()
+        self.state = State()
+        self.best: dict[str, Tensor] = {}  # the trained weights that did best on the choosing rows
+        if checkpoint := load_checkpoint(run.checkpoints):
+            self.state, tensors = checkpoint
+            self._policy.load_weights(tensors["adapter"])
+            self._optimiser.load_state(tensors["optimiser"])
+            self.best = dict(tensors.get("best", {}))
+            logger.info("Resuming after step %d.", self.state.step)
+        run.rewind(self.state.step)
+        self.history = run.lines("metrics.jsonl")
+        self._saved_at = time.monotonic()
+
+    def train(self, on_step: OnStep | None) -> None:
+        try:
+            with self._interrupts:
+                while self._progress < 1 and not self._is_futile():
+                    if not self.state.accuracies or self._examiner.is_due(
+                        self.state.drawn - self.state.evaluated_at
+                    ):
+                        self.examine()
+                    report = self._step()
+                    if on_step is not None:
+                        on_step(report)
+                    if time.monotonic() - self._saved_at >= 60 * self._settings.checkpoint_minutes:
+                        self._save()
+        finally:
+            if not self._interrupts.held:  # else the weights are part of the way through a step
+                self._save()
+
+    def _step(self) -> StepReport:
+        started = time.perf_counter()
+        sampled, kept, state = self._collector.collect(self.state)
+        collected = time.perf_counter()
+        updates = self._update(kept)
+        seconds = time.perf_counter() - started
+
+        self._interrupts.hold()
+        self.state = replace(state, step=state.step + 1, seconds=state.seconds + seconds)
+        metrics: dict[str, Any] = {
+            "step": self.state.step,
+            "seconds": seconds,
+            "rollout_seconds": collected - started,
+        }
+        metrics |= rollout_metrics(sampled, kept) | update_metrics(updates)
+        self.history.append(metrics)
+        self._run.append("metrics.jsonl", metrics)
+        self._run.append(
+            "samples.jsonl", sample_record(self.state.step, (kept or sampled)[0], self._policy.tokenizer)
+        )
+        self._interrupts.release()
+        return StepReport(
+            metrics, sampled, self._progress, self.state.seconds, used_bytes(self._policy.device)
+        )
+
+    def _update(self, groups: list[Group]) -> list[tuple[Measures, float | None]]:
+        updates = []
+        count = min(self._settings.updates_per_step, len(groups))
+        for number in range(count):
+            batch, on_policy = groups[number::count], number == 0
+            measures = accumulate_gradient(
+                self._policy, batch, self._settings, on_policy, self._optimiser.scale
+            )
+            self._interrupts.hold()
+            updates.append((measures, self._optimiser.step(self.state.step + 1)))
+        return updates
+
+    def examine(self) -> None:
+        """Try the present weights on the choosing rows, and keep them if they are the best so far."""
+        state = self.state
+        if not self._examiner.rows.choosing or state.step in state.accuracies:
+            return
+        accuracy = self._examiner.accuracy()
+        logger.info(
+            "Step %d: %.0f%% right on the %d rows that choose the adapter.",
+            state.step,
+            100 * accuracy,
+            len(self._examiner.rows.choosing),
+        )
+        self._interrupts.hold()
+        self.state = replace(
+            state, evaluated_at=state.drawn, accuracies=state.accuracies | {state.step: accuracy}
+        )
+        if self.state.best_step == state.step > 0:
+            self.best = self._policy.copy_weights()
+        self._interrupts.release()
+
+    @property
+    def _progress(self) -> float:
+        steps, minutes = self._settings.step_limit, self._settings.minutes
+        return min(
+            max(self.state.step / steps if steps else 0, self.state.seconds / 60 / minutes if minutes else 0),
+            1,
+        )
+
+    def _is_futile(self) -> bool:
+        found = list(alerts(self.history, self.state.accuracies, self._settings)) if self.history else []
+        for alert in found:
+            if alert.stop or alert.name not in self._warned:
+                logger.warning("%s%s", "Stopping early. " * alert.stop, alert.message)
+            self._warned.add(alert.name)
+        return any(alert.stop for alert in found)
+
+    def _save(self) -> None:
+        if self.state.step:
+            tensors = {
+                "adapter": self._policy.weights,
+                "optimiser": self._optimiser.state(),
+                "best": self.best,
+            }
+            save_checkpoint(self._run.checkpoints, self.state, tensors)
+            with written_whole(self._run.adapter) as partial:
+                self._policy.save(partial)
+        self._saved_at = time.monotonic()

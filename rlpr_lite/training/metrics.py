@@ -1,0 +1,58 @@
+"""What is recorded of a step."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from statistics import fmean
+from typing import Any
+
+from rlpr_lite.records import Group
+from rlpr_lite.training.update import Measures
+
+
+@dataclass(frozen=True)
+class StepReport:
+    """What `on_step` receives."""
+
+    metrics: dict[str, Any]  # the step's line of metrics.jsonl
+    groups: list[Group]  # all that were sampled
+    progress: float  # of the run, from 0 to 1
+    seconds: float  # of training so far
+    memory: int  # bytes in use
+
+
+def rollout_metrics(sampled: Sequence[Group], kept: Sequence[Group]) -> dict[str, Any]:
+    rollouts = [rollout for group in sampled for rollout in group.rollouts]
+    tokens = sum(len(rollout.completion.tokens) for rollout in rollouts)
+    scored = any(rollout.baselines for rollout in rollouts)
+    return {
+        "completion_tokens": tokens,
+        "reward": fmean(score.reward for group in sampled for score in group.scores),
+        "r": fmean(rollout.r for rollout in rollouts) if scored else None,
+        "r_base": fmean(rollout.r_base for rollout in rollouts) if scored else None,
+        "spread": fmean(group.spread for group in sampled),
+        "length": tokens / len(rollouts),
+        "format": fmean(rollout.well_formed for rollout in rollouts),
+        "cut_off": fmean(rollout.cut_off for rollout in rollouts),
+        "groups": len(sampled),
+        "filtered": 1 - len(kept) / len(sampled),
+    }
+
+
+def update_metrics(updates: Sequence[tuple[Measures, float | None]]) -> dict[str, Any]:
+    """Means over the updates that were applied; None if there was none."""
+    applied = [asdict(measures) | {"gradient_norm": norm} for measures, norm in updates if norm is not None]
+    names = [*(field.name for field in fields(Measures)), "gradient_norm"]
+    means = {name: fmean(update[name] for update in applied) if applied else None for name in names}
+    # Later updates see a policy that has moved, which is no gap to the sampler.
+    return means | {"gap": applied[0]["gap"] if applied else None, "updates": len(applied)}
+
+
+def sample_record(step: int, group: Group, tokenizer: Any) -> dict[str, Any]:
+    responses = []
+    for rollout, score in zip(group.rollouts, group.scores, strict=True):
+        best = rollout.best_reference
+        tokens = [] if best is None else best.pieces(tokenizer.decode)
+        responses.append({"text": rollout.text, "r": rollout.r, **asdict(score), "reference": tokens})
+    first = group.rollouts[0]
+    problem = {"question": first.problem.question, "answers": first.problem.answers, "r_base": first.r_base}
+    return {"step": step, **problem, "responses": responses}

@@ -1,0 +1,78 @@
+"""AdamW on the adapter, with clipping, loss scaling for fp16, and no step on a non-finite gradient."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from rlpr_lite.config import Settings
+from rlpr_lite.errors import UserError
+from rlpr_lite.model.policy import Policy
+
+MAX_GRADIENT_NORM = 1.0
+MAX_FAILURES = 5  # in a row, once there is no loss scale left to lower
+_FIRST_SCALE, _STEPS_TO_GROW = 2.0**12, 200
+
+
+class Optimiser:
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        self._weights, self._settings = policy.weights, settings
+        self._adam = torch.optim.AdamW(policy.weights.values(), settings.lr, weight_decay=0.01, fused=True)
+        self._scaled = policy.inner.dtype == torch.float16
+        self._scale = _FIRST_SCALE if self._scaled else 1.0
+        self._streak = 0  # good updates in a row if positive, failed ones if negative
+
+    def scale(self, loss: Tensor) -> Tensor:
+        return loss * self._scale
+
+    def step(self, number: int) -> float | None:
+        """Apply and clear the gradient. Gives its norm, or None if it was not finite and changed nothing."""
+        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+        norm = float(torch.nn.utils.get_total_norm(gradients)) / self._scale
+        finite = math.isfinite(norm)
+        if finite and gradients:
+            torch._foreach_mul_(gradients, min(MAX_GRADIENT_NORM / (norm + 1e-6), 1.0) / self._scale)
+            self._adam.param_groups[0]["lr"] = self._settings.lr * min(
+                number / (self._settings.warmup_steps + 1), 1
+            )
+            self._adam.step()
+        self._adam.zero_grad()
+        self._adapt(finite)
+        return norm if finite else None
+
+    def _adapt(self, finite: bool) -> None:
+        if finite:
+            self._streak = max(self._streak, 0) + 1
+            if self._scaled and self._streak % _STEPS_TO_GROW == 0:
+                self._scale *= 2
+        elif self._scale > 1:
+            self._scale, self._streak = max(self._scale / 4, 1.0), 0
+        else:
+            self._streak = min(self._streak, 0) - 1
+        if self._streak <= -MAX_FAILURES:
+            cause, remedy = (
+                ("fp16 overflows on this model", "--dtype float32")
+                if self._scaled
+                else ("training diverged", "a lower --lr")
+            )
+            raise UserError(
+                f"{MAX_FAILURES} gradients in a row were not finite: {cause}. Start again with {remedy}."
+            )
+
+    def state(self) -> dict[str, Tensor]:
+        moments = {
+            f"{kind}/{name}": value
+            for name, weight in self._weights.items()
+            for kind, value in self._adam.state.get(weight, {}).items()
+        }
+        return moments | {"scaling": torch.tensor([self._scale, self._streak])}
+
+    def load_state(self, tensors: Mapping[str, Tensor]) -> None:
+        self._scale, self._streak = float(tensors["scaling"][0]), int(tensors["scaling"][1])
+        for name, weight in self._weights.items():
+            if f"step/{name}" in tensors:
+                kinds = "step", "exp_avg", "exp_avg_sq"
+                self._adam.state[weight] = {
+                    kind: tensors[f"{kind}/{name}"].to(weight.device, copy=True) for kind in kinds
+                }
