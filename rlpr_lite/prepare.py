@@ -54,7 +54,11 @@ class Prepared:
         return rows
 
 
-def prepare(model: str | Path, options: Mapping[str, Any], revision: str | None = None) -> Prepared:
+def prepare(
+    model: str | Path, options: Mapping[str, Any], revision: str | None = None, training: bool = False
+) -> Prepared:
+    if training and options.get("temperature") == 0:
+        raise UserError("Training needs responses that differ. Give a --temperature above 0.")
     if not isinstance(model, str | os.PathLike):
         raise UserError(
             "The model must be a hub name or a folder. A loaded model is for Scorer, with its tokenizer."

@@ -53,12 +53,21 @@ class Sampler:
         self.policy, self.template, self.settings = policy, template, settings
 
     def groups(
-        self, problems: Sequence[Problem], seeds: Sequence[int], size: int, *, score: bool, answer: bool
+        self,
+        problems: Sequence[Problem],
+        seeds: Sequence[int],
+        size: int,
+        baselines: Sequence[Baselines] = (),
+        *,
+        answer: bool,
     ) -> Iterator[list[Rollout]]:
-        """`size` rollouts a problem, in order: with references scored, with a missing answer asked for."""
-        rollouts = self._rollouts(problems, seeds, size, score, answer)
-        while group := list(islice(rollouts, size)):
-            yield group
+        """`size` rollouts a problem, in order. Given `baselines`, the references are scored too.
+
+        With `answer`, a response that gives none is closed, and the model is asked for one.
+        """
+        rollouts = self._rollouts(problems, seeds, size, bool(baselines), answer)
+        for own in baselines or [()] * len(problems):
+            yield [replace(rollout, baselines=own) for rollout in islice(rollouts, size)]
 
     def baselines(self, problems: Sequence[Problem]) -> list[Baselines]:
         """What r′ is made of."""
@@ -96,13 +105,10 @@ class Sampler:
             rows += [
                 (problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)
             ]
-        length = (
-            max((len(request.context) + room for _, request, room in rows), default=0)
-            + budget
-            + CLOSING_TOKENS
-        )
+        room = budget + CLOSING_TOKENS + max((answer_room for _, _, answer_room in rows), default=0)
+        length = room + max((len(request.context) for _, request, _ in rows), default=0)
         for part in engine.plan.waves(rows, length):
-            with engine.wave(len(part), length) as wave:
+            with engine.wave([request.context for _, request, _ in part], room) as wave:
                 rollouts = self._sampled(wave, [(problem, request) for problem, request, _ in part])
                 if score:
                     rollouts = self._scored(wave, rollouts)

@@ -49,9 +49,9 @@ class Template:
     def prompt(self, problem: Problem) -> Tokens:
         system = [self._quoted(problem.system)] if problem.system else []
         user = [self._quoted(problem.question)]
-        (system if self._style == "think" else user).append(
-            _ASK_FOR_STEPS if self._style == "nothink" else _ASK_TO_THINK
-        )
+        request = _ASK_FOR_STEPS if self._style == "nothink" else _ASK_TO_THINK
+        if request not in f"{problem.system}{problem.question}":
+            (system if self._style == "think" else user).append(request)
         if not self.chat:
             text = "\n\n".join([*system, "Question: " + "\n\n".join(user), "Solution:"])
             first = self._tokenizer.encode(_ANCHOR)[:1]

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,7 @@ from rlpr_lite.config import Settings, flag, value_type
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, or a model, adapter or run folder.")]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, a saved dataset or a hub name.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; flags override it.")]
 Command = Callable[..., None]
 
 

@@ -8,7 +8,7 @@ import typer
 import rlpr_lite
 from rlpr_lite.cli.console import errors
 from rlpr_lite.cli.dashboard import Dashboard
-from rlpr_lite.cli.options import Data, Model, source, with_settings
+from rlpr_lite.cli.options import Config, Data, Model, source, with_settings
 from rlpr_lite.cli.text import plain
 from rlpr_lite.config import ALL, given
 
@@ -19,7 +19,7 @@ def train(
     data: Data,
     out: Annotated[Path | None, typer.Option(help="The run folder.", show_default="runs/MODEL-DATA")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the run's last checkpoint.")] = False,
-    config: Annotated[Path | None, typer.Option(help="A TOML file of settings; flags override it.")] = None,
+    config: Config = None,
     **options: Any,
 ) -> None:
     """Train a LoRA adapter, and say whether held-out accuracy rose."""

@@ -87,7 +87,7 @@ def evaluate(
     for start in range(0, len(everything), _PROBLEMS_AT_ONCE):
         names = everything[start : start + _PROBLEMS_AT_ONCE]
         seeds = [seed_for(sampler.settings.seed, "eval", name) for name in names]
-        groups = sampler.groups([problems[name] for name in names], seeds, samples, score=False, answer=True)
+        groups = sampler.groups([problems[name] for name in names], seeds, samples, answer=True)
         for name, group in zip(names, groups, strict=True):
             yield result_of(name, group, grader(group), label)
 

@@ -73,7 +73,7 @@ def local_judge(model: str, settings: Settings) -> Complete:
             requests = {
                 row: Request(contexts[index], REPLY_TOKENS, seed=0) for row, index in enumerate(batch)
             }
-            with policy.engine.wave(len(batch), length) as wave:
+            with policy.engine.wave([contexts[index] for index in batch], REPLY_TOKENS) as wave:
                 for row, completion in wave.sample(requests, 0.0, source.stops).items():
                     replies[batch[row]] = tokenizer.decode(completion.tokens, skip_special_tokens=True)
         return replies

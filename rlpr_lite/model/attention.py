@@ -6,7 +6,7 @@ callable that we pass to its forward: a tree of packed sequences, or a prealloca
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -51,18 +51,34 @@ def additive_mask(visible: Tensor, distance: Tensor, layer: Layer, like: Tensor,
     return mask if mask.shape[-2] == 1 else torch.cat([mask] * repeats, dim=-2)
 
 
-def attention(layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, fused: bool) -> Tensor:
+class Prefix(NamedTuple):
+    """Keys and values that come before each row's own, and how to multiply by those of a row."""
+
+    keys: Tensor
+    values: Tensor
+    product: Callable[[Tensor, Tensor], Tensor]
+
+
+def attention(
+    layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, fused: bool, prefix: Prefix | None = None
+) -> Tensor:
     """Query heads that share a key head become its extra queries, so keys are never expanded."""
     batch, heads, tokens, dim = query.shape
     query = query.reshape(batch, key.shape[1], -1, dim)
-    if fused and layer.softcap is None:
+    if fused and layer.softcap is None and prefix is None:
         mixed = F.scaled_dot_product_attention(query, key, value, mask, scale=layer.scale)
     else:
-        # A matmul copies a strided operand, and copying the cache transposed is the slow way round.
-        scores = (key @ query.mT).mT if tokens == 1 else query @ key.mT
-        if layer.softcap is None:
-            scores = torch.add(mask, scores, alpha=layer.scale)
+        scores = query @ key.contiguous().mT  # the matmul would copy strided keys transposed, which is slower
+        if prefix is None:
+            mixed = _weights(layer, scores, mask) @ value
         else:
-            scores = (scores * (layer.scale / layer.softcap)).tanh() * layer.softcap + mask
-        mixed = scores.softmax(-1) @ value
+            weights = _weights(layer, torch.cat([prefix.product(query, prefix.keys.mT), scores], -1), mask)
+            earlier, own = weights.split_with_sizes([prefix.keys.shape[2], key.shape[2]], -1)
+            mixed = (own @ value).add_(prefix.product(earlier, prefix.values))
     return mixed.reshape(batch, heads, tokens, -1).transpose(1, 2)
+
+
+def _weights(layer: Layer, scores: Tensor, mask: Tensor) -> Tensor:
+    if layer.softcap is None:
+        return torch.add(mask, scores, alpha=layer.scale).softmax(-1)
+    return ((scores * (layer.scale / layer.softcap)).tanh() * layer.softcap + mask).softmax(-1)

@@ -46,10 +46,8 @@ def _checked_fast_engine(model: Any, stock: StockEngine, probe: Tokens) -> FastE
     network = Network(model, stock.plan.pack, fused_attention=True)
     engine = FastEngine(network, stock.plan)
     _check_window(network, config, probe)
-    # On a CPU, plain bf16 matmuls are three times as fast as the fused kernel, but round the scores.
-    for fused in (
-        (False, True) if network.device.type == "cpu" and network.dtype == torch.bfloat16 else (True,)
-    ):
+    # On a CPU, plain matmuls are the faster way. They round the scores, which some models cannot bear.
+    for fused in (False, True) if network.device.type == "cpu" else (True,):
         network.fused_attention = fused
         if _gap(engine, stock, probe) <= (1e-3 if network.dtype == torch.float32 else 0.12):
             return engine
@@ -65,7 +63,7 @@ def _check_window(network: Network, config: Any, probe: Tokens) -> None:
         windows.add(layer.window)
         return tree(layer, *states)
 
-    with network.running(), torch.inference_mode():
+    with torch.inference_mode(), network.running():
         network.hidden(tree.tokens, tree.positions, note_window)
     slides = "sliding_attention" in (getattr(config, "layer_types", None) or ["sliding_attention"])
     if slides and (window := getattr(config, "sliding_window", None)) and window not in windows:
@@ -77,7 +75,7 @@ def _gap(engine: FastEngine, stock: StockEngine, probe: Tokens) -> float:
     spans = [Span(probe[:1], probe[1:]), Span(probe[4:5], probe[5:])]
     expected = [reading.log_probs for reading in stock.read(spans)]
     found = [reading.log_probs for reading in engine.read(spans)]
-    with engine.wave(1, len(probe)) as wave:
+    with engine.wave([probe[:4]], len(probe)) as wave:
         wave.sample({0: Request(probe[:4], 2, seed=0)}, 1.0, ())
         found.append(wave.log_probs({0: Span(probe[:4], probe[4:])})[0])
     expected.append(expected[0][3:])

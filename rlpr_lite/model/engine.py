@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rlpr_lite.model import head
 from rlpr_lite.model.memory import Plan
-from rlpr_lite.records import Completion, Request, Span
+from rlpr_lite.records import Completion, Request, Span, Tokens
 
 
 class Wave(Protocol):
@@ -38,8 +38,8 @@ class Engine(ABC):
         self.plan = plan
 
     @abstractmethod
-    def wave(self, rows: int, length: int) -> AbstractContextManager[Wave]:
-        """Room for `rows` sequences of at most `length` tokens."""
+    def wave(self, prompts: Sequence[Tokens], room: int) -> AbstractContextManager[Wave]:
+        """A row for each prompt. Whatever is asked of a row starts with its prompt, and adds at most `room`."""
 
     @abstractmethod
     def _running(self, checkpointing: bool) -> AbstractContextManager[object]: ...

@@ -1,5 +1,6 @@
 """The fast engine: prefix trees for whole sequences, and our decode loop for sampling."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -12,9 +13,12 @@ from rlpr_lite.model.engine import Engine, Wave
 from rlpr_lite.model.graph import Capture, GraphedStep, cuda_capture
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.network import Network
+from rlpr_lite.model.store import SharedPrompts
 from rlpr_lite.model.tree import batches
 from rlpr_lite.model.wave import CachedWave
-from rlpr_lite.records import Span
+from rlpr_lite.records import Span, Tokens
+
+logger = logging.getLogger("rlpr_lite")
 
 
 class FastEngine(Engine):
@@ -25,14 +29,20 @@ class FastEngine(Engine):
         self.graphs: GraphedStep | None = None
 
     @contextmanager
-    def wave(self, rows: int, length: int) -> Iterator[Wave]:
-        with self.network.running(), torch.inference_mode():
-            if self.capture is None:
-                cache = Cache(self.network, rows, length + 1)  # the spare position takes padding
-                yield CachedWave(cache, cache.step, self.plan)
+    def wave(self, prompts: Sequence[Tokens], room: int) -> Iterator[Wave]:
+        prefixes = [prompt[:-1] for prompt in prompts]  # the first step feeds the last token
+        room += 2  # for that token, and for padding
+        length = max(map(len, prefixes)) + room
+        with torch.inference_mode(), self.network.running():
+            if self.capture is not None:
+                graphs = self._graphs_for(len(prompts), length, self.capture)
+                yield CachedWave(graphs.cache, graphs, self.plan, prefixes)
+                return
+            if self.network.fused_attention or not any(prefixes):
+                cache = Cache(self.network, len(prompts), length)  # the fused kernel needs a row's keys in one piece
             else:
-                graphs = self._graphs_for(rows, length + 1, self.capture)
-                yield CachedWave(graphs.cache, graphs, self.plan)
+                cache = Cache(self.network, len(prompts), room, SharedPrompts(prefixes))
+            yield CachedWave(cache, cache.step, self.plan, prefixes)
 
     def _graphs_for(self, rows: int, length: int, capture: Capture) -> GraphedStep:
         """Graphs hold their cache's addresses, so both live on until a wave outgrows them."""
@@ -43,9 +53,13 @@ class FastEngine(Engine):
                 if grown[0] <= self.plan.wave_rows(grown[1]):
                     rows, length = grown
             self.graphs = None  # frees the old cache before the new one is made
-            self.graphs = GraphedStep(Cache(self.network, rows, length), capture)
-        self.graphs.cache.clear()
+            self.graphs = GraphedStep(Cache(self.network, rows, length), capture, self._stop_capturing)
+        self.graphs.cache.store.clear()
         return self.graphs
+
+    def _stop_capturing(self, reason: str) -> None:
+        logger.warning("Decoding without CUDA graphs, which is slower: %s", reason)
+        self.capture = self.graphs = None
 
     def _running(self, checkpointing: bool) -> AbstractContextManager[None]:
         return self.network.running(checkpointing)

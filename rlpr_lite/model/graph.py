@@ -1,14 +1,11 @@
 """The decode step as a CUDA graph: one launch in place of a thousand."""
 
-import logging
 from collections.abc import Callable
 from functools import partial
 
 import torch
 
 from rlpr_lite.model.cache import Cache
-
-logger = logging.getLogger("rlpr_lite")
 
 Replay = Callable[[], None]
 Capture = Callable[[Replay], Replay]
@@ -38,8 +35,8 @@ def bucket(size: int, smallest: int, largest: int) -> int:
 class GraphedStep:
     """`Cache.step`, captured once a bucket. A capture is used only if it does what the eager step does."""
 
-    def __init__(self, cache: Cache, capture: Capture) -> None:
-        self.cache = cache
+    def __init__(self, cache: Cache, capture: Capture, on_failure: Callable[[str], None]) -> None:
+        self.cache, self._on_failure = cache, on_failure
         self._capture: Capture | None = capture
         self.replays: dict[tuple[int, int], Replay] = {}
 
@@ -50,9 +47,7 @@ class GraphedStep:
             try:
                 self.replays[shape] = self._checked(self._capture, partial(self.cache.step, *shape))
             except RuntimeError as error:
-                logger.warning(
-                    "Decoding without CUDA graphs, which is slower: %s", str(error).partition("\n")[0]
-                )
+                self._on_failure(str(error).partition("\n")[0])
                 self._capture = None
         if shape in self.replays:
             self.replays[shape]()

@@ -1,6 +1,6 @@
 """From logits to what training needs, a few rows at a time: tokens × vocabulary is never held."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ Project = Callable[[Tensor], Tensor]  # [tokens, features] → [tokens, vocabula
 TokenLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _BLOCK = 128
+_CPU_CACHE_ELEMENTS = 2**20
 _GREEDY = 1e-5  # stands for temperature 0, so that one code path serves both
 
 
@@ -47,19 +48,25 @@ def _invert(weights: Tensor, uniform: Tensor) -> Tensor:
     return (cumulative[:, :-1] <= uniform * cumulative[:, -1:]).sum(-1, keepdim=True)
 
 
-def _distribution(logits: Tensor, temperature: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Log-probabilities, probabilities and entropy, in fp32."""
-    log_probs = logits.to(torch.float32, copy=True).div_(temperature).log_softmax(-1)
-    probabilities = log_probs.exp()
-    return log_probs, probabilities, -torch.linalg.vecdot(probabilities, log_probs)
+def _distributions(logits: Tensor, temperature: float) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+    """Rows, and their log-probabilities, probabilities and entropy in fp32. The next part overwrites them."""
+    size = max(_CPU_CACHE_ELEMENTS // logits.shape[1], 1) if logits.device.type == "cpu" else len(logits)
+    buffers = logits.new_empty(2, min(size, len(logits)), logits.shape[1], dtype=torch.float32)
+    for start in range(0, len(logits), size):
+        rows = slice(start, start + size)
+        log_probs, probabilities = buffers[:, : len(logits[rows])]
+        torch.log_softmax(probabilities.copy_(logits[rows]).mul_(1 / temperature), -1, out=log_probs)
+        torch.exp(log_probs, out=probabilities)
+        yield rows, log_probs, probabilities, -(probabilities * log_probs).sum(-1)
 
 
-def read(project: Project, features: Tensor, targets: Tensor, rows: int) -> Tensor:
+def read(project: Project, features: Tensor, targets: Tensor, chunk_rows: int) -> Tensor:
     """[2, tokens]: each target's log-probability at temperature 1, and the entropy there."""
-    parts = []
-    for chunk, chosen in zip(features.split(rows), targets.split(rows), strict=True):
-        log_probs, _, entropy = _distribution(project(chunk), 1.0)
-        parts.append(torch.stack([log_probs.gather(1, chosen[:, None])[:, 0], entropy]))
+    parts = [
+        torch.stack([log_probs.gather(1, chosen[rows])[:, 0], entropy])
+        for chunk, chosen in zip(features.split(chunk_rows), targets[:, None].split(chunk_rows), strict=True)
+        for rows, log_probs, _, entropy in _distributions(project(chunk), 1.0)
+    ]
     return torch.cat(parts, dim=1)
 
 
@@ -70,21 +77,21 @@ def backward(
     indices: Tensor,
     loss: TokenLoss,
     temperature: float,
-    rows: int,
+    chunk_rows: int,
 ) -> None:
     """Backpropagate `loss`. Each chunk's logits give their gradient at once, so none is kept or redone."""
-    gradients = []
-    for chunk, chosen, index in zip(
-        features.detach().split(rows), targets[:, None].split(rows), indices.split(rows), strict=True
-    ):
+    gradients: list[Tensor] = []
+    chunks = (each.split(chunk_rows) for each in (features.detach(), targets[:, None], indices))
+    for chunk, chosen, index in zip(*chunks, strict=True):
         logits = project(chunk.requires_grad_())
-        log_probs, probabilities, entropy = _distribution(logits.detach(), temperature)
-        leaves = log_probs.gather(1, chosen)[:, 0].requires_grad_(), entropy.requires_grad_()
-        slopes = torch.autograd.grad(loss(index, *leaves), leaves, materialize_grads=True)
-        by_log_prob, by_entropy = (slope[:, None] / temperature for slope in slopes)
-        # d log p(target) = onehot − p, and d entropy = −p (log p + entropy)
-        constant = -by_log_prob - by_entropy * entropy.detach()[:, None]
-        torch.addcmul(constant, log_probs, -by_entropy, out=log_probs)
-        by_logit = log_probs.mul_(probabilities).scatter_add_(1, chosen, by_log_prob)
-        gradients += torch.autograd.grad(logits, chunk, by_logit.to(logits.dtype))
+        by_logit = torch.empty_like(logits)
+        for rows, log_probs, probabilities, entropy in _distributions(logits.detach(), temperature):
+            leaves = log_probs.gather(1, chosen[rows])[:, 0].requires_grad_(), entropy.requires_grad_()
+            slopes = torch.autograd.grad(loss(index[rows], *leaves), leaves, materialize_grads=True)
+            by_log_prob, by_entropy = (slope[:, None] / temperature for slope in slopes)
+            # d log p(target) = onehot − p, and d entropy = −p (log p + entropy)
+            constant = -by_log_prob - by_entropy * entropy.detach()[:, None]
+            log_probs.mul_(-by_entropy).add_(constant).mul_(probabilities)
+            by_logit[rows] = log_probs.scatter_add_(1, chosen[rows], by_log_prob)
+        gradients += torch.autograd.grad(logits, chunk, by_logit)
     features.backward(torch.cat(gradients))

@@ -53,12 +53,12 @@ class Plan:
     device: str
     rank: int  # of the adapter being trained, or 0
     budget: int  # bytes that may be used above the loaded weights
-    pack: bool  # keep a second copy of the weights, in the CPU's best layout
+    pack: bool  # copy the weights into the CPU's best layout: once for forward, once for backward
 
     @property
     def head_rows(self) -> int:
         """Positions projected to the vocabulary at one time."""
-        ideal = 2**22 if self.device == "cpu" else 2**26
+        ideal = 2**23 if self.device == "cpu" else 2**26
         return max(min(ideal, self._room // 5 // _BYTES_PER_LOGIT) // self.shape.vocabulary, 8)
 
     @property
@@ -95,13 +95,13 @@ class Plan:
 
     @property
     def _ideal_tokens(self) -> int:
-        return 1536 if self.device == "cpu" else 8192
+        return 1024 if self.device == "cpu" else 8192
 
     @property
     def _fixed_bytes(self) -> int:
         # An adapter weight has a gradient, two moments and a copy for sampling.
         adapter = self.shape.adapter_weights(self.rank) * (16 + self.number_bytes)
-        return adapter + self.pack * self.shape.projection_weights * self.number_bytes
+        return adapter + self.pack * (1 + bool(self.rank)) * self.shape.projection_weights * self.number_bytes
 
     @property
     def _room(self) -> int:
@@ -158,6 +158,6 @@ def plan_for(model: Any, rank: int, gigabytes: float | None) -> Plan:
     shape = Shape.of(model.config)
     pack = (
         can_pack(model.get_input_embeddings().weight)
-        and 2.5 * shape.projection_weights * number_bytes <= budget
+        and (3.5 if rank else 2) * shape.projection_weights * number_bytes <= budget
     )
     return Plan(shape, number_bytes, model.device.type, rank, int(budget), pack)

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rlpr_lite.model import attention
-from rlpr_lite.model.linear import Lora, frozen_forward, is_plain_lora
+from rlpr_lite.model.linear import Packed, fused_layers, lora_layers
 from rlpr_lite.model.tree import Tree
 from rlpr_lite.records import Tokens
 
@@ -64,22 +64,24 @@ class Network:
         self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
         self.vocabulary: int = self._head.out_features
         self._softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-        self._project = frozen_forward(self._head, pack)
-        modules = list(self._decoder.modules())
-        self._adapted = {
-            module: Lora(module, self.dtype, pack) for module in modules if is_plain_lora(module)
-        }
-        self._forwards: dict[nn.Module, Callable[..., Any]] = dict(self._adapted)
+        self._project = Packed([self._head.weight], self._head.bias) if pack else self._head
+        self._adapters = lora_layers(self._decoder, self.dtype)
+        self._fused = list(fused_layers(self._decoder, self._adapters)) if pack else []
 
     @contextmanager
     def running(self, checkpointing: bool = False) -> Iterator[None]:
-        for layer in self._adapted.values():
-            layer.refresh()
+        """Enter it with gradients on or off, as they will be inside."""
+        forwards: dict[nn.Module, Callable[..., Any]] = dict(self._adapters)
+        for adapter in self._adapters.values():
+            adapter.refresh()
+        for fused in self._fused:
+            fused.refresh()
+            forwards |= fused.forwards()
         with ExitStack() as stack:
             stack.callback(self._decoder.set_attn_implementation, self._decoder.config._attn_implementation)
             self._decoder.set_attn_implementation(attention.NAME)
             stack.enter_context(without_dropout(self.model))
-            stack.enter_context(replaced_forwards(self._forwards))
+            stack.enter_context(replaced_forwards(forwards))
             if checkpointing:
                 stack.enter_context(checkpointed(self._decoder))
             yield

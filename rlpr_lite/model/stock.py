@@ -13,7 +13,7 @@ from rlpr_lite.model import head
 from rlpr_lite.model.engine import Engine, Wave
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.network import checkpointed, without_dropout
-from rlpr_lite.records import Completion, Request, Span
+from rlpr_lite.records import Completion, Request, Span, Tokens
 
 
 class _Picker(LogitsProcessor):
@@ -39,7 +39,7 @@ class StockEngine(Engine):
         self._model = model
 
     @contextmanager
-    def wave(self, rows: int, length: int) -> Iterator[Wave]:
+    def wave(self, prompts: Sequence[Tokens], room: int) -> Iterator[Wave]:
         with self._running(checkpointing=False):
             yield self
 

@@ -1,15 +1,13 @@
 """Rows that share a cache: sample them, then score or continue them from what is cached."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from transformers import GenerationConfig
 
 from rlpr_lite.model import head
-from rlpr_lite.model.attention import Layer
 from rlpr_lite.model.cache import Cache, Step
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.tree import batches, shared_length
@@ -17,31 +15,33 @@ from rlpr_lite.records import Completion, Request, Span, Tokens
 
 
 class CachedWave:
-    """Each call reuses whatever prefix a row already has in the cache. Rows at work fill the first slots."""
+    """Each call reuses whatever prefix a row already has in the cache. Needs inference mode."""
 
-    def __init__(self, cache: Cache, step: Step, plan: Plan) -> None:
+    def __init__(self, cache: Cache, step: Step, plan: Plan, prefixes: Sequence[Tokens]) -> None:
         self._cache, self._step, self._plan, self._network = cache, step, plan, cache.network
-        self._rows = list(range(cache.slots))  # by slot
-        self._cached: list[Tokens] = [()] * cache.slots  # by row
+        self._rows = cache.store.order
+        self._cached: list[Tokens] = [()] * cache.slots  # by row: the tokens in its own slot
+        self._offsets = [0] * len(prefixes)
+        if cache.shared is None:
+            self._cached[: len(prefixes)] = prefixes
+        else:
+            self._offsets = [len(prefix) for prefix in prefixes]
+            cache.offset.copy_(torch.tensor(self._offsets)[:, None])
+        store, sequences = (cache.store, prefixes) if cache.shared is None else (cache.shared, cache.shared.prompts)
+        for batch in batches(sequences, plan.read_tokens):
+            if filled := {slot: sequences[slot] for slot in batch if sequences[slot]}:
+                store.prefill(self._network, filled)
 
-    @torch.inference_mode()
-    def sample(
-        self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]
-    ) -> dict[int, Completion]:
-        self._prefill(
-            {row: request.context[:-1] for row, request in requests.items() if not self._cached[row]}
-        )
-        self._extend(
-            {row: request.context[:-1] for row, request in requests.items()}, dict.fromkeys(requests, 0)
-        )
-        self._to_front(requests, self._cache.length)
+    def sample(self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]) -> dict[int, Completion]:
+        cache = self._cache
+        self._extend({row: request.context[:-1] for row, request in requests.items()}, dict.fromkeys(requests, 0))
+        cache.to_front(requests, cache.length)
         self._load(requests, temperature, stops)
 
         def decode(_model: Any, _last_tokens: Tensor, **_unused: Any) -> Tensor:
-            self._decode(len(requests), max(len(request.context) for request in requests.values()))
-            return self._cache.tokens
+            self._decode(len(requests), max(len(self._cached[row]) for row in requests) + 1)
+            return cache.tokens
 
-        cache = self._cache
         tokens = self._network.model.generate(
             cache.tokens.gather(1, cache.position)[: len(requests)],
             attention_mask=torch.ones_like(cache.position[: len(requests)]),
@@ -52,25 +52,19 @@ class CachedWave:
         completions = {}
         for slot, row in enumerate(self._rows):
             if row in requests:
-                new = slice(len(requests[row].context), ends[slot])
-                completions[row] = Completion(tuple(tokens[slot][new]), tuple(log_probs[slot][new]))
-                self._cached[row] = requests[row].context + completions[row].tokens[:-1]
+                start, end = len(self._cached[row]), ends[slot]
+                completions[row] = Completion(tuple(tokens[slot][start + 1 : end]), tuple(log_probs[slot][start + 1 : end]))
+                self._cached[row] += tuple(tokens[slot][start : end - 1])
         return completions
 
-    @torch.inference_mode()
     def log_probs(self, spans: Mapping[int, Span]) -> dict[int, list[float]]:
         """At temperature 1."""
         counts = {row: len(span.targets) for row, span in spans.items()}
         hidden = self._extend({row: span.inputs for row, span in spans.items()}, counts)
         features = torch.cat([part for row in spans for part in hidden[row]])
-        targets = torch.tensor(
-            [token for span in spans.values() for token in span.targets], device=features.device
-        )
+        targets = torch.tensor([token for span in spans.values() for token in span.targets], device=features.device)
         log_probs, _ = head.read(self._network.fp32_logits, features, targets, self._plan.head_rows).cpu()
-        return {
-            row: part.tolist()
-            for row, part in zip(spans, log_probs.split(list(counts.values())), strict=True)
-        }
+        return {row: part.tolist() for row, part in zip(spans, log_probs.split(list(counts.values())), strict=True)}
 
     def _decode(self, slots: int, length: int) -> None:
         cache = self._cache
@@ -81,16 +75,9 @@ class CachedWave:
                 self._step(slots, min(length + ahead, cache.length))
             flags, positions = cache.running[:slots, 0].tolist(), cache.position[:slots, 0].tolist()
             running = {row: at for row, at, flag in zip(self._rows, positions, flags, strict=False) if flag}
-            self._to_front(running, max(positions) + 1)
+            if len(running) < slots:
+                cache.to_front(running, max(positions) + 1)
             slots, length = len(running), max(running.values(), default=0) + 1
-
-    def _to_front(self, rows: Collection[int], length: int) -> None:
-        idle = [slot for slot, row in enumerate(self._rows[: len(rows)]) if row not in rows]
-        late = [slot for slot, row in enumerate(self._rows) if slot >= len(rows) and row in rows]
-        if pairs := list(zip(idle, late, strict=True)):
-            self._cache.swap(pairs, length)
-            for first, second in pairs:
-                self._rows[first], self._rows[second] = self._rows[second], self._rows[first]
 
     def _load(self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]) -> None:
         cache = self._cache
@@ -109,50 +96,20 @@ class CachedWave:
         cache.stops.fill_(False)[[token for token in stops if token < len(cache.stops)]] = True
         cache.inverse_temperature.fill_(head.inverse(temperature))
 
-    def _prefill(self, contexts: Mapping[int, Tokens]) -> None:
-        """Compute each distinct prefix once, and copy its keys to every row that has it."""
-        rows = [row for row in contexts if contexts[row]]
-        for batch in batches([contexts[row] for row in rows], self._plan.read_tokens):
-            self._prefill_batch({rows[index]: contexts[rows[index]] for index in batch})
-
-    def _prefill_batch(self, contexts: Mapping[int, Tokens]) -> None:
-        tree = self._network.tree(list(contexts.values()))
-        lengths = [len(path) for path in tree.paths]
-        slots, positions, sources = (
-            torch.from_numpy(indices).to(self._network.device)
-            for indices in (
-                np.repeat([self._rows.index(row) for row in contexts], lengths),
-                np.concatenate([np.arange(length) for length in lengths]),
-                np.concatenate(tree.paths),
-            )
-        )
-
-        def store(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            for states, new in zip(self._cache.layer(layer.index, key, value), (key, value), strict=True):
-                states[slots, :, positions] = new[0].transpose(0, 1).index_select(0, sources)
-            return tree(layer, query, key, value)
-
-        self._network.hidden(tree.tokens, tree.positions, store)
-        for row, context in contexts.items():
-            self._cached[row] = context
-
     def _extend(self, sequences: Mapping[int, Tokens], wanted: Mapping[int, int]) -> dict[int, list[Tensor]]:
         """Make each row's cache hold its sequence, and give the hidden states of its last `wanted` tokens."""
+        sequences = {row: tokens[self._offsets[row] :] for row, tokens in sequences.items()}
         for row, tokens in sequences.items():
-            self._cached[row] = tokens[
-                : min(shared_length(self._cached[row], tokens), len(tokens) - wanted[row])
-            ]
+            self._cached[row] = tokens[: min(shared_length(self._cached[row], tokens), len(tokens) - wanted[row])]
         hidden: dict[int, list[Tensor]] = {row: [] for row in sequences}
         for row, start, states in self._feed(sequences):
             hidden[row].append(states[max(len(sequences[row]) - wanted[row] - start, 0) :])
         return hidden
 
     def _feed(self, sequences: Mapping[int, Tokens]) -> Iterator[tuple[int, int, Tensor]]:
-        device = self._network.device
-        while missing := {
-            row: rest for row, tokens in sequences.items() if (rest := tokens[len(self._cached[row]) :])
-        }:
-            self._to_front(missing, self._cache.length)
+        cache, device = self._cache, self._network.device
+        while missing := {row: rest for row, tokens in sequences.items() if (rest := tokens[len(self._cached[row]) :])}:
+            cache.to_front(missing, cache.length)
             rows = self._rows[: len(missing)]
             lengths = sorted(map(len, missing.values()))
             # The few longest wait for another round, so that the rest are not padded to them.
@@ -162,10 +119,7 @@ class CachedWave:
             ends = torch.tensor([len(sequences[row]) for row in rows], device=device)
             # Padding goes to the position after a row's end, which none of its tokens can see.
             positions = torch.tensor(starts, device=device)[:, None] + torch.arange(width, device=device)
-            positions = positions.minimum(ends[:, None])
-            attend = self._cache.attend(positions, min(max(starts) + width, self._cache.length))
-            for row, start, states in zip(
-                rows, starts, self._network.hidden(tokens, positions, attend), strict=True
-            ):
+            hidden = cache.hidden(tokens, positions.minimum(ends[:, None]), min(max(starts) + width, cache.length))
+            for row, start, states in zip(rows, starts, hidden, strict=True):
                 self._cached[row] += missing[row][:width]
                 yield row, start, states[: len(missing[row])]

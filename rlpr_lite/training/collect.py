@@ -31,7 +31,7 @@ class Collector:
         sampled: list[Group] = []
         kept: list[Group] = []
         for _ in range(1 + settings.refills):
-            groups, state = self.draw(wanted - len(kept), state)
+            groups, state = self._draw(wanted - len(kept), state)
             sampled += groups
             usual = state.usual_spread.after(sampled)
             # A right-or-wrong reward has no noise to filter: any difference in it is real.
@@ -44,7 +44,7 @@ class Collector:
                 break
         return sampled, kept, replace(state, usual_spread=usual)
 
-    def draw(self, count: int, state: State) -> tuple[list[Group], State]:
+    def _draw(self, count: int, state: State) -> tuple[list[Group], State]:
         settings, size = self._settings, len(self._problems)
         draws = range(state.drawn, state.drawn + count)
         rows = [_epoch_order(settings.seed, draw // size, size)[draw % size] for draw in draws]
@@ -56,13 +56,11 @@ class Collector:
             [self._problems[row] for row in rows],
             [seed_for(settings.seed, "train", draw) for draw in draws],
         )
-        sampled = self._sampler.groups(
-            problems, seeds, settings.group_size, score=self._score, answer=self._answer
-        )
-        groups = []
-        for row, rollouts in zip(rows, sampled, strict=True):
-            rollouts = [replace(rollout, baselines=baselines.get(row, ())) for rollout in rollouts]
-            groups.append(
-                grpo.scored_group(rollouts, [(term.weight, reward(rollouts)) for term, reward in self._mix])
+        own = [baselines[row] for row in rows] if self._score else []
+        groups = [
+            grpo.scored_group(rollouts, [(term.weight, reward(rollouts)) for term, reward in self._mix])
+            for rollouts in self._sampler.groups(
+                problems, seeds, settings.group_size, own, answer=self._answer
             )
+        ]
         return groups, replace(state, drawn=draws.stop, baselines=baselines)

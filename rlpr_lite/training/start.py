@@ -66,10 +66,8 @@ def train(
     needs_answers = any(term.name != "majority" for term in parse_mix(options.get("reward", "probability")))
     problems = read_problems(data, need_answers=needs_answers, **columns(options))
     same_model = saved is not None and saved["model"] == _name(model)
-    prepared = prepare(model, options, saved["revision"] if saved and same_model else None)
+    prepared = prepare(model, options, saved["revision"] if saved and same_model else None, training=True)
     settings = prepared.settings
-    if settings.temperature == 0:
-        raise UserError("Training needs responses that differ. Give a --temperature above 0.")
     rows = _rows(prepared, problems)
     record = _record(model, prepared, rows)
     if saved is not None:

@@ -1,0 +1,141 @@
+"""One trainer on one workload, in a process of its own. Reads a job as JSON, and prints its figures as JSON."""
+
+import json
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import torch
+from transformers import AutoModelForCausalLM
+
+import rlpr_lite
+from rlpr_lite.model.policy import choose_device, choose_dtype
+from rlpr_lite.prepare import prepare
+
+TEMPERATURE, RANK, LR = 0.8, 16, 1e-5
+DEVICE = choose_device("auto")
+
+
+class Memory:
+    """The peak above what was in use once the weights had loaded."""
+
+    def __init__(self):
+        load = AutoModelForCausalLM.from_pretrained
+
+        def load_and_note(*arguments, **options):
+            model = load(*arguments, **options)
+            for weight in model.parameters():
+                weight.detach().max()  # mapped weights count only once they are read
+            self.loaded = (
+                torch.cuda.memory_allocated() if DEVICE.type == "cuda" else psutil.Process().memory_info().rss
+            )
+            return model
+
+        AutoModelForCausalLM.from_pretrained = load_and_note
+
+    def gigabytes(self):
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
+        )
+        return (
+            (torch.cuda.max_memory_allocated() if DEVICE.type == "cuda" else resident) - self.loaded
+        ) / 2**30
+
+
+def ours(job, out):
+    run = rlpr_lite.train(
+        job["model"],
+        job["rows"],
+        out=out,
+        steps=job["steps"],
+        prompts_per_step=job["prompts"],
+        group_size=job["group"],
+        max_new_tokens=job["new_tokens"],
+        temperature=TEMPERATURE,
+        rank=RANK,
+        lr=LR,
+        updates_per_step=1,
+        closing_weight=0,
+        reference_weight=0,
+        filter=False,
+        holdout=0,
+        **job["options"],
+    )
+    return run.metrics
+
+
+def trl(job, out):
+    from datasets import Dataset
+    from peft import LoraConfig, get_peft_model
+    from transformers import TrainerCallback
+    from trl import GRPOConfig, GRPOTrainer
+
+    prepared = prepare(job["model"], {})
+    tokenizer, dtype = (
+        prepared.source.tokenizer,
+        choose_dtype("auto", DEVICE, prepared.source.config.model_type),
+    )
+    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=dtype, device_map={"": DEVICE})
+    model = get_peft_model(
+        model, LoraConfig(r=RANK, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
+    )
+    scorer = rlpr_lite.Scorer(model, tokenizer, memory=job["options"].pop("scorer_memory", None))
+    steps = []
+
+    def reward(question, completions, completion_ids, answer, **_):
+        rewards = scorer(question, completions, answer=answer)
+        steps[-1]["completion_tokens"] += sum(map(len, completion_ids))
+        steps[-1]["rollout_seconds"] = time.perf_counter() - steps[-1]["start"]
+        return rewards
+
+    class Clock(TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            steps.append({"start": time.perf_counter(), "completion_tokens": 0})
+
+        def on_step_end(self, *_, **__):
+            torch.get_device_module(DEVICE).synchronize()
+            steps[-1]["seconds"] = time.perf_counter() - steps[-1]["start"]
+
+    problems = rlpr_lite.data(job["rows"])
+    rows = [
+        {
+            "prompt": tokenizer.decode(prepared.template.prompt(each)),
+            "question": each.question,
+            "answer": each.answers,
+        }
+        for each in problems
+    ]
+    options = {"gradient_checkpointing": False, "bf16": False} | job["options"]
+    settings = GRPOConfig(
+        output_dir=out,
+        max_steps=job["steps"],
+        gradient_accumulation_steps=job["prompts"] * job["group"] // options["per_device_train_batch_size"],
+        num_generations=job["group"],
+        max_completion_length=job["new_tokens"],
+        temperature=TEMPERATURE,
+        learning_rate=LR,
+        epsilon_high=0.27,
+        use_cpu=DEVICE.type == "cpu",
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+        **options,
+    )
+    GRPOTrainer(
+        model, reward, settings, Dataset.from_list(rows), processing_class=tokenizer, callbacks=[Clock()]
+    ).train()
+    return steps
+
+
+if __name__ == "__main__":
+    job, memory = json.load(sys.stdin), Memory()
+    with tempfile.TemporaryDirectory() as folder:
+        steps = {"ours": ours, "trl": trl}[job["side"]](job, str(Path(folder, "run")))[job["warm_up"] :]
+    totals = {
+        name: sum(step[name] for step in steps)
+        for name in ("seconds", "rollout_seconds", "completion_tokens")
+    }
+    print(json.dumps(totals | {"steps": len(steps), "gigabytes": memory.gigabytes()}))

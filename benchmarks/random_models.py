@@ -1,0 +1,57 @@
+"""Models of real shapes with random weights, which need no network."""
+
+import math
+import random
+
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast, Qwen2Config
+
+VOCABULARY = 151_936
+SHAPES = {  # layers, width, inner width, heads, key heads
+    "135m-151k": (LlamaConfig, 30, 576, 1536, 9, 3),
+    "qwen2.5-1.5b": (Qwen2Config, 28, 1536, 8960, 12, 2),
+    "qwen2.5-7b": (Qwen2Config, 28, 3584, 18944, 28, 4),
+}
+
+
+def build(shape, folder, mean_length):
+    """Each token ends the response with probability 1 / mean_length, whatever library samples it."""
+    kind, layers, width, inner, heads, key_heads = SHAPES[shape]
+    config = kind(
+        vocab_size=VOCABULARY,
+        num_hidden_layers=layers,
+        hidden_size=width,
+        intermediate_size=inner,
+        num_attention_heads=heads,
+        num_key_value_heads=key_heads,
+        max_position_embeddings=32_768,
+        tie_word_embeddings=False,
+        bos_token_id=None,
+        eos_token_id=0,
+        pad_token_id=0,
+    )
+    torch.manual_seed(0)
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"), torch.no_grad():
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        # One huge coordinate in every embedding makes the last hidden state nearly (√width, 0, 0, …).
+        model.get_input_embeddings().weight[:, 0] = 4096
+        head = model.get_output_embeddings().weight
+        head[:, 0] = 0
+        head[0, 0] = 0.8 * math.log(VOCABULARY / mean_length) / math.sqrt(width)  # at temperature 0.8
+    model.save_pretrained(folder)
+
+    words = ["<eos>", "<unknown>", *(f"w{number}" for number in range(VOCABULARY - 2))]
+    backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "<unknown>"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<eos>", pad_token="<eos>")
+    tokenizer.save_pretrained(folder)
+
+
+def rows(count, words=100):
+    draw = random.Random(0)
+
+    def text(length):
+        return " ".join(f"w{draw.randrange(VOCABULARY - 2)}" for _ in range(length))
+
+    return [{"question": text(words), "answer": text(2)} for _ in range(count)]

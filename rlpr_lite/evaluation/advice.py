@@ -1,0 +1,87 @@
+"""What a trial's findings mean, in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rlpr_lite.evaluation.results import Summary
+
+LITTLE_ACCURACY, SOME_ACCURACY, NEAR_CEILING = 0.05, 0.10, 0.95
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    rows: int
+    reference_tokens: tuple[int, int]  # median and longest
+    duplicates: int
+    given_away: float  # share of rows whose answer stands in the question
+    commonest_answer: float  # share of rows that have it
+
+
+@dataclass(frozen=True)
+class Trial:
+    base: Summary
+    r: float
+    r_base: float
+    lifted: float  # share of responses whose reasoning raises r above r′
+    usable: float  # share of groups whose rewards differ enough to learn from
+    reward_auc: float | None  # of r, against the grades
+
+    @property
+    def often_cut_off(self) -> bool:
+        return (self.base.cut_off or 0) > 0.5
+
+
+def outlook(trial: Trial, data: DataFacts) -> tuple[str, str]:
+    """Whether training is "likely", "uncertain" or "unlikely" to help, and why."""
+    accuracy = trial.base.accuracy
+    right = f"the model gets {accuracy:.0%} right"
+    larger = "Try a larger model, or easier questions."
+    if accuracy >= NEAR_CEILING:
+        return "unlikely", f"Training is unlikely to help: {right} already. Try harder questions."
+    if trial.usable < 0.2:
+        return (
+            "unlikely",
+            f"Training is unlikely to help: responses to a question nearly all score the same. {larger}",
+        )
+    if accuracy < LITTLE_ACCURACY:
+        return "unlikely", f"Training is unlikely to help: {right}, so there is little to reinforce. {larger}"
+    if accuracy < SOME_ACCURACY:
+        if trial.r <= trial.r_base:
+            return (
+                "unlikely",
+                f"Training is unlikely to help: {right}, and its reasoning does not make the reference likelier. {larger}",
+            )
+        return (
+            "uncertain",
+            f"Training may help: {right}, which is few to learn from. A larger model is safer.",
+        )
+    if trial.r <= trial.r_base:
+        return (
+            "uncertain",
+            f"Training may help: {right}, but its reasoning does not yet make the reference likelier.",
+        )
+    if accuracy <= data.commonest_answer and data.rows >= 10:
+        return (
+            "uncertain",
+            f"Training may help: {right}, but always giving the commonest answer would do as well.",
+        )
+    return "likely", f"Training is likely to help: {right}, and its reasoning makes the reference likelier."
+
+
+def remarks(trial: Trial, data: DataFacts) -> Iterator[str]:
+    if trial.often_cut_off:
+        yield f"{trial.base.cut_off:.0%} of responses are cut off. More --max-new-tokens lets them finish, and takes longer."
+    if data.reference_tokens[0] > 20:
+        yield (
+            f"References are long, typically {data.reference_tokens[0]} tokens, so the reward follows their wording, and "
+            "the rules will miss right answers. Shorten them to the final answer, or grade with --judge."
+        )
+    if data.given_away > 0.2:
+        yield (
+            f"{data.given_away:.0%} of answers stand in their question. That is fine if the task is to pick them out; "
+            "if not, the model can earn reward by copying."
+        )
+    if data.duplicates > data.rows / 20:
+        yield f"{data.duplicates:,} rows nearly repeat another. They are kept on one side of the held-out split."
+    if data.rows < 120:
+        yield f"With {data.rows} rows, few can be held out, and only a large change will show. Add rows, or --eval-data."

@@ -1,0 +1,28 @@
+import functools
+import logging
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a family's tiny model."""
+    import tiny
+    import torch
+
+    torch.set_num_threads(1)  # tensors this small only lose by more
+
+    @functools.cache
+    def folder(family="llama", **changes):
+        return tiny.build(family, tmp_path_factory.mktemp(family), **changes)
+
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _own_logger():
+    """The command line takes over the package's logger, which would hide messages from later tests."""
+    yield
+    logger = logging.getLogger("rlpr_lite")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)

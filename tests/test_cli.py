@@ -1,0 +1,154 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+import transformers
+from rich.console import Console
+
+from rlpr_lite.cli import console, dashboard, main
+from rlpr_lite.cli import score as score_command
+
+ROOT = Path(__file__).parents[1]
+SMALL = ["--max-new-tokens", "6", "--dtype", "float32"]
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    rows = [row | {"response": "Hmm", "correct": False} for row in tiny.ROWS]
+    Path("data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def run(*words):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["rlpr-lite", *map(str, words)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run
+
+
+def test_train_eval_compare_score_and_check(cli, tiny_model):
+    Path("settings.toml").write_text("steps = 9\ngroup-size = 2\nprompts_per_step = 1\n")
+    train = "train", tiny_model(), "data.jsonl", "--config", "settings.toml", "--no-filter", *SMALL
+    code, out, err = cli(*train, "--steps", 2)
+    assert code == 0 and out.startswith("held-out accuracy") and out.count("\n") == 1
+    steps = [line for line in err.splitlines() if line.startswith("step ")]
+    assert len(steps) == 2 and "\x1b" not in err
+    assert all(
+        name in steps[0]
+        for name in (
+            "ETA",
+            "reward",
+            "r′",
+            "length",
+            "entropy",
+            "format",
+            "filtered",
+            "cut off",
+            "tokens/s",
+            "memory",
+        )
+    )
+    assert cli(*train, "--steps", 3, "--resume")[2].count("\nstep ") == 1
+    (run,) = Path("runs").iterdir()
+
+    for name, model in (("base", tiny_model()), ("trained", run)):
+        code, out, _ = cli(
+            "eval", model, "data.jsonl", "--samples", 2, "--out", f"{name}.jsonl", "--json", *SMALL
+        )
+        assert code == 0 and 0 <= json.loads(out)["accuracy"] <= 1
+    assert (
+        "answered unaided"
+        in cli("eval", run, "data.jsonl", "--samples", 2, "--out", "trained.jsonl", *SMALL)[1]
+    )
+    assert {"srr", "ndr", "sds", "nscr"} < set(
+        json.loads(cli("compare", "base.jsonl", "trained.jsonl", "--json")[1])
+    )
+    _, out, err = cli("score", run, "data.jsonl")
+    assert [set(json.loads(line)) for line in out.splitlines()] == [
+        {"r", "r_base", "reward"}
+    ] * 12 and "ROC-AUC" in err
+    assert (
+        cli("check", run, "data.jsonl", "--rows", 2, *SMALL)[1].splitlines()[-1].startswith("rlpr-lite train")
+    )
+
+
+def test_a_second_run_gets_a_folder_of_its_own(cli, tiny_model):
+    for _ in range(2):
+        assert cli("train", tiny_model(), "data.jsonl", "--steps", 1, "--holdout", 0, *SMALL)[0] == 0
+    assert len(list(Path("runs").iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train {model} missing.jsonl", "missing.jsonl"),
+        ("train {model} data.jsonl --answer-column gold", "gold"),
+        ("train ./nowhere data.jsonl", "no model folder"),
+        ("train . data.jsonl", "Cannot load model"),
+        ("train encoder data.jsonl", "not a causal language model"),
+        ("train {model} data.jsonl --group-size 1", "--group-size is 1, but must be at least 2"),
+        ("train {model} data.jsonl --lr nan", "finite"),
+        ("train {model} data.jsonl --steps many", "--steps"),
+        ("train {model} data.jsonl --stepz 3", "--stepz"),
+        ("train {model} data.jsonl --recipe best", "one of default, paper"),
+        ("train {model} data.jsonl --temperature 0", "above 0"),
+        ("train {model} data.jsonl --holdout 12", "none of the 12 rows"),
+        ("train {model} data.jsonl --reward luck", "no reward 'luck'"),
+        ("train {model} data.jsonl --config typo.toml", "Did you mean steps?"),
+        ("train {model} data.jsonl --config data.jsonl", "TOML"),
+        ("train {model} data.jsonl --out data.jsonl", "Choose another --out"),
+        ("train {model} data.jsonl --max-new-tokens 600", "Lower --max-new-tokens"),
+        ("eval {model} data.jsonl --out data.jsonl", "Choose another --out"),
+        ("train {model}", "DATA"),
+    ],
+)
+def test_mistakes_are_named_before_any_weights_load(cli, tiny_model, monkeypatch, words, message):
+    model = tiny_model()
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", None)
+    Path("typo.toml").write_text("stepz = 3")
+    transformers.BertConfig().save_pretrained("encoder")
+    code, out, err = cli(*words.format(model=model).split())
+    error = err[err.index("Error: ") :]
+    assert (
+        (code, out) == (2, "") and message in error and error.count("\n") <= 2 and not Path("runs").exists()
+    )
+
+
+def test_the_terminal_shows_a_sample_and_users_text_stays_text(cli, tiny_model, monkeypatch):
+    terminal = Console(force_terminal=True, width=120, stderr=True, color_system="truecolor")
+    for module in (console, dashboard, score_command):
+        monkeypatch.setattr(module, "errors", terminal)
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    row = {"question": "[red]Why[/blue] \x1b]0;title\x07?", "answer": "[b]so\x1b[2J", "response": "a"}
+    Path("odd.jsonl").write_text(json.dumps(row))
+    code, _, err = cli("train", tiny_model(), "odd.jsonl", "--steps", 1, *SMALL)
+    assert code == 0 and "[red]Why[/blue]" in err and "best response" in err and "\x1b]0" not in err
+    code, _, err = cli("score", tiny_model(), "odd.jsonl")
+    assert code == 0 and "48;2;" in err and "\x1b[2J" not in err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--help"],
+        ["train", "--help"],
+        ["data", "examples/workshop.jsonl"],
+        ["compare", *["tests/fixtures/eval-v1.jsonl"] * 2],
+    ],
+)
+def test_light_commands_import_no_torch(words):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "cli.py", *words], cwd=ROOT, capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (
+        done.returncode == 0
+        and done.stdout
+        and "typer" in imported
+        and not imported & {"torch", "transformers"}
+    )

@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from peft import AutoPeftModelForCausalLM
+from pytest import approx
+
+import rlpr_lite
+from rlpr_lite.model.fast import FastEngine
+from rlpr_lite.prepare import prepare
+
+pytestmark = pytest.mark.hub
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def test_a_short_run_whose_adapter_plain_peft_loads(tmp_path):
+    data = Path(__file__).parents[1] / "examples" / "workshop.jsonl"
+    run = rlpr_lite.train(
+        MODEL,
+        data,
+        out=tmp_path / "run",
+        steps=2,
+        holdout=4,
+        prompts_per_step=2,
+        group_size=4,
+        max_new_tokens=24,
+        filter=False,
+        lr=2e-3,
+    )
+    assert (
+        all(line["r"] > 0 and line["gap"] < 0.1 for line in run.metrics)
+        and "held-out accuracy" in run.verdict
+    )
+
+    sampler = prepare(
+        run, {"dtype": "float32", "device": "cpu", "max_new_tokens": 12, "temperature": 1.0}
+    ).load()
+    assert isinstance(sampler.policy.engine, FastEngine)
+    ((rollout,),) = sampler.groups(tiny.PROBLEMS[:1], [0], 1, answer=False)
+    model = AutoPeftModelForCausalLM.from_pretrained(run.adapter, dtype=torch.float32)
+    sampled = approx(rollout.completion.log_probs, abs=1e-3)
+    assert tiny.plain_log_probs(model, rollout.prompt, rollout.completion.tokens) == sampled
+    with model.disable_adapter():
+        assert tiny.plain_log_probs(model, rollout.prompt, rollout.completion.tokens) != sampled
+
+
+def test_right_reasoning_scores_above_wrong_reasoning():
+    scorer = rlpr_lite.Scorer(MODEL)
+    right, wrong = (scorer.score("What is 17 + 25?", "42", f"17 + 25 = {result}.") for result in (42, 39))
+    assert right.r > 2 * wrong.r and right.reward > wrong.reward

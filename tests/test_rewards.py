@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import pytest
+from pytest import approx
+
+from rlpr_lite import Problem, Rollout, UserError, grpo, rewards
+from rlpr_lite.config import Settings
+from rlpr_lite.records import Completion, Reference, Splice
+
+BARE = Rollout(Problem("?", ("4",)), (1,), Completion((2,), (0.0,)), "text", False, True, False, True, "4")
+
+
+def rollout(*references, baselines=((0.1, 0.3),), **changes):
+    scored = tuple(Reference(Splice((), (), (), ()), each) for each in references)
+    return replace(BARE, references=scored, baselines=baselines, **changes)
+
+
+def test_probability_is_the_best_mean_less_the_baseline_plus_format():
+    group = [rollout((0.2, 0.8), (0.9, 0.5)), rollout((0.1, 0.1), well_formed=True), rollout()]
+    assert rewards.probability(group) == approx([0.9 * 0.5, 0.1, 0])
+    assert rewards.probability(group, debias=False) == approx([0.9 * 0.7, 0.9 * 0.1 + 0.1, 0])
+    assert rewards.likelihood(group) == approx([0.9 * (0.45 - 0.03), 0.1, 0])
+
+
+@pytest.mark.parametrize(("times", "penalty"), [(5, 0), (6, 1)])
+def test_ten_words_six_times_cost_one(times, penalty):
+    text = " ".join(f"a b c d e f g h i j {number}" for number in range(times))
+    assert rewards.probability([rollout((0.2, 0.2), text=text)]) == approx([-penalty])
+
+
+def test_rule_and_majority():
+    group = [replace(BARE, answer=answer) for answer in ("5", "5.0", "4", None, None, None)]
+    assert rewards.rule(group) == [False, False, True, False, False, False]
+    assert rewards.majority(group) == [True, True, False, False, False, False]
+
+
+def test_advantages_use_the_sample_deviation():
+    assert grpo.advantages([0.0, 1.0, 2.0]) == approx([-1, 0, 1], abs=1e-5)
+
+
+def test_rewards_that_differ_by_rounding_give_no_advantage():
+    assert grpo.advantages([0.3, 0.1 + 0.2, 0.3 + 6e-8]) == [0, 0, 0]
+
+
+def test_a_mix_sums_advantages_by_weight_whatever_the_scales():
+    group = grpo.scored_group([BARE] * 3, [(1.0, [0, 100, 200]), (0.5, [0.2, 0.1, 0.0])])
+    assert [score.advantage for score in group.scores] == approx([-0.5, 0, 0.5], abs=1e-4)
+
+
+def test_a_failed_judgement_gives_no_advantage_either_way():
+    group = grpo.scored_group([BARE] * 3, [(1.0, [True, None, False])])
+    assert [score.advantage for score in group.scores] == approx([0.5**0.5, 0, -(0.5**0.5)], abs=1e-4)
+    assert grpo.scored_group([BARE] * 3, [(1.0, [True, None, True])]).spread == 0
+
+
+def test_the_usual_spread_starts_at_the_first_step_and_decays():
+    def groups(*spreads):
+        return [grpo.Group((), (), spread) for spread in spreads]
+
+    usual = grpo.UsualSpread().after(groups(0.0, 0.4))
+    assert usual.value == approx(0.2)
+    assert usual.after(groups(0.1)).value == approx((0.99 * 0.2 + 0.1) / 1.99)
+    assert grpo.informative(groups(0.0, 0.05, 0.1, 0.4), 0.1) == groups(0.1, 0.4)
+    assert grpo.informative(groups(0.0, 0.05), 0.0) == groups(0.05)
+
+
+@pytest.mark.parametrize(
+    ("reward", "message"),
+    [
+        ("probabilty", "no reward 'probabilty'"),
+        ("rule=much", "weight of rule"),
+        ("rule=-1", "weight of rule"),
+        ("judge", "needs a judge"),
+        ("missing.py:f", "Cannot find"),
+    ],
+)
+def test_bad_rewards_are_named(reward, message):
+    with pytest.raises(UserError, match=message):
+        rewards.reward_mix(Settings(reward=reward), rewards.rule)
+
+
+def test_a_users_function(tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text(
+        "def size(r): return len(r.text)\ndef word(r): return 'yes'\ndef broken(r): return 1 / 0\n"
+    )
+    assert rewards.user_function(f"{file}:size")([BARE]) == [4.0]
+    for name, message in (
+        ("word", "finite number"),
+        ("broken", "ZeroDivisionError"),
+        ("absent", "no function"),
+    ):
+        with pytest.raises(UserError, match=message):
+            rewards.user_function(f"{file}:{name}")([BARE])

@@ -1,0 +1,316 @@
+import json
+import logging
+import os
+import random
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from statistics import fmean
+
+import datasets
+import pytest
+import tiny
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from pytest import approx
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
+
+import rlpr_lite
+from rlpr_lite import UserError, grpo
+from rlpr_lite.prepare import prepare
+from rlpr_lite.rollout import Sampler
+from rlpr_lite.run import RunFolder
+from rlpr_lite.training.optimiser import Optimiser
+
+SMALL = dict(
+    steps=3,
+    holdout=0,
+    prompts_per_step=2,
+    group_size=4,
+    max_new_tokens=10,
+    rank=4,
+    dtype="float32",
+    device="cpu",
+    lr=3e-3,
+)
+
+
+@pytest.fixture
+def train(tiny_model, tmp_path):
+    def run(name="run", model=None, data=tiny.ROWS, **options):
+        return rlpr_lite.train(model or tiny_model(), data, out=tmp_path / name, **SMALL | options)
+
+    return run
+
+
+def outcome(path):
+    """All that a run leaves, but for its timings."""
+    weights = load_file(path / "adapter" / "adapter_model.safetensors")
+    metrics = [
+        {k: v for k, v in line.items() if "seconds" not in k}
+        for line in RunFolder(path).lines("metrics.jsonl")
+    ]
+    return (
+        {name: weight.tolist() for name, weight in weights.items()},
+        metrics,
+        (path / "samples.jsonl").read_text(),
+    )
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_run_folder_has_a_plain_peft_adapter_on_every_linear_layer(train, tiny_model, family):
+    run = train(model=tiny_model(family), filter=False)
+    config = json.loads((run.path / "config.json").read_text())
+    assert (
+        config["format_version"] == 1
+        and config["settings"]["rank"] == 4
+        and "transformers" in config["versions"]
+    )
+    lines = RunFolder(run.path).lines("metrics.jsonl")
+    assert [line["step"] for line in lines] == [1, 2, 3]
+    assert all(
+        line["seconds"] > 0 and 8 <= line["completion_tokens"] <= 80 and "reward" in line for line in lines
+    )
+    model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny_model(family)), run.adapter)
+    ups = [weight for name, weight in model.named_parameters() if "lora_B" in name]
+    assert len(ups) == (8 if family in ("gpt2", "phi3") else 14) and all(weight.any() for weight in ups)
+    assert (run.adapter / "tokenizer.json").exists()
+
+
+def test_a_path_a_list_and_a_dataset_train_alike(train, tmp_path):
+    file = tmp_path / "rows.jsonl"
+    file.write_text("".join(json.dumps(row) + "\n" for row in tiny.ROWS))
+    sources = file, tiny.ROWS, datasets.Dataset.from_list(tiny.ROWS)
+    first, *others = (outcome(train(str(number), data=data).path) for number, data in enumerate(sources))
+    assert others == [first, first] and outcome(train("other", seed=1).path) != first
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_tiny_model_learns_from_the_probability_reward_and_not_from_shuffled_rewards(
+    train, tiny_model, monkeypatch, shuffled
+):
+    """Reasoning is all that is trained, so r rises only if the model finds reasoning that favours the reference."""
+    if shuffled:
+        draw, advantages = random.Random(0), grpo.advantages
+        monkeypatch.setattr(
+            grpo, "advantages", lambda rewards: draw.sample(advantages(rewards), len(rewards))
+        )
+    model = tiny_model("llama", stops=0)
+    rows = [{"question": f"Say {number}.", "answer": "Paris"} for number in range(8)]
+    options = dict(
+        steps=40,
+        group_size=16,
+        max_new_tokens=8,
+        temperature=1.0,
+        closing_weight=0,
+        reference_weight=0,
+        debias=False,
+    )
+    run = train(model=model, data=rows, **options)
+    base = rlpr_lite.Scorer(model, dtype="float32")
+
+    def r_by_the_untrained_model(lines):
+        pairs = [(line["question"], response["text"]) for line in lines for response in line["responses"]]
+        return fmean(base.score(question, "Paris", text).r for question, text in pairs)
+
+    samples = RunFolder(run.path).lines("samples.jsonl")
+    gain = r_by_the_untrained_model(samples[-3:]) / r_by_the_untrained_model(samples[:3])
+    assert gain < 1.3 if shuffled else gain > 2
+
+
+def test_r_base_is_computed_once_a_row(train, monkeypatch):
+    asked, baselines = [], Sampler.baselines
+    monkeypatch.setattr(
+        Sampler, "baselines", lambda self, problems: asked.extend(problems) or baselines(self, problems)
+    )
+    train(data=tiny.ROWS[:3], steps=5)
+    assert len(asked) == len(set(asked)) == 3
+
+
+def test_dropped_groups_are_refilled_up_to_the_bound(train):
+    lines = train(filter_beta=1.0, refills=2, steps=6, debias=False).metrics
+    assert all(line["groups"] <= 6 for line in lines)
+    assert any(line["groups"] > 2 and line["groups"] * (1 - line["filtered"]) == approx(2) for line in lines)
+    assert [
+        (line["groups"], line["filtered"]) for line in train("all", filter_beta=99.0, refills=2).metrics
+    ] == [(6, 1)] * 3
+    assert [
+        (line["groups"], line["updates"]) for line in train("off", filter=False, updates_per_step=2).metrics
+    ] == [(2, 2)] * 3
+
+
+def test_when_every_response_is_cut_off_learning_goes_on_and_the_setting_is_named(train, tiny_model, caplog):
+    lines = train(model=tiny_model("llama", stops=0), max_new_tokens=3).metrics
+    assert all(line["cut_off"] > 0.8 and line["r"] > 0 for line in lines) and any(
+        line["updates"] for line in lines
+    )
+    assert caplog.text.count("raise --max-new-tokens") == 1
+
+
+def test_the_paper_recipe_gives_nothing_without_tags_and_stops(train, caplog):
+    run = train(recipe="paper", steps=50, refills=0)
+    assert len(run.metrics) == 10 and all(line["r"] == 0 for line in run.metrics)
+    assert "every reward has been 0" in caplog.text and "--close" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("family", "expected"),
+    [("qwen2", ("think", 1.0, 0.5)), ("llama", ("nothink", 0.6, 0.9)), ("gemma2", ("nothink", 0.6, 1.0))],
+)
+def test_the_paper_recipe_by_family(tiny_model, family, expected):
+    settings = prepare(tiny_model(family), {"recipe": "paper"}).settings
+    assert (settings.template, settings.temperature, settings.filter_beta) == expected
+    assert (
+        settings.updates_per_step,
+        settings.filter_from_step,
+        settings.closing_weight,
+        settings.reference_weight,
+    ) == (4, 11, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "reward", ["likelihood", "rule", "majority", "{file}:size", "rule=1,probability=0.5"]
+)
+def test_each_reward_trains(train, tmp_path, reward):
+    file = tmp_path / "mine.py"
+    file.write_text("def size(rollout): return len(rollout.text)")
+    data = [{"question": row["question"]} for row in tiny.ROWS] if reward == "majority" else tiny.ROWS
+    lines = train(data=data, reward=reward.format(file=file), filter=False, steps=2).metrics
+    assert [line["updates"] > 0 for line in lines] == [True, True]
+    assert (lines[0]["r"] is not None) == (reward in ("likelihood", "rule=1,probability=0.5"))
+
+
+def test_minutes_end_a_run(train):
+    assert len(train(steps=None, minutes=1e-6).metrics) == 1
+
+
+def test_more_steps_on_resume_equal_one_longer_run(train):
+    train("resumed", steps=2)
+    assert outcome(train("resumed", steps=8, resume=True).path) == outcome(train("whole", steps=8).path)
+
+
+@pytest.mark.parametrize("point", ["optimiser.Optimiser.step", "loop.save_checkpoint", "state.save_file"])
+def test_killed_and_resumed_equals_uninterrupted(train, tiny_model, tmp_path, point):
+    script = f"""
+import os, signal, torch, rlpr_lite
+from rlpr_lite.training import loop, optimiser, state
+torch.set_num_threads(1)
+original, calls = {point}, []
+def dying(*arguments):
+    result = original(*arguments)
+    calls.append(1)
+    if len(calls) == 4:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return result
+{point} = dying
+rlpr_lite.train({str(tiny_model())!r}, {tiny.ROWS}, out={str(tmp_path / "killed")!r}, **{SMALL | dict(steps=8, checkpoint_minutes=0)})
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
+    assert outcome(train("killed", steps=8, resume=True).path) == outcome(train("whole", steps=8).path)
+    assert len(list((tmp_path / "killed" / "checkpoints").glob("*.safetensors"))) <= 2
+
+
+@pytest.mark.parametrize(("owner", "method"), [(Sampler, "baselines"), (Optimiser, "step")])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_a_state_that_resumes_exactly(train, tmp_path, monkeypatch, owner, method, number):
+    original, calls = getattr(owner, method), []
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            os.kill(os.getpid(), number)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, method, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train("stopped", steps=6, filter=False)
+    assert list((tmp_path / "stopped" / "checkpoints").iterdir())
+    assert outcome(train("stopped", steps=6, filter=False, resume=True).path) == outcome(
+        train("whole", steps=6, filter=False).path
+    )
+
+
+def test_a_damaged_checkpoint_leaves_the_one_before(train, tmp_path, caplog):
+    expected = outcome(train(steps=4, checkpoint_minutes=0).path)
+    last = tmp_path / "run" / "checkpoints" / "step-000004.safetensors"
+    last.write_bytes(last.read_bytes()[:-9] + b"\x01" * 9)
+    assert outcome(train(steps=4, resume=True).path) == expected and "is damaged" in caplog.text
+
+
+def test_a_run_is_never_overwritten_shared_or_resumed_with_something_else(train, tiny_model, tmp_path):
+    before = outcome(train().path)
+    for options, message in (
+        ({}, "already holds a run"),
+        ({"resume": True, "lr": 0.5}, "--lr was 0.003, not 0.5"),
+        ({"resume": True, "data": tiny.ROWS[1:]}, "other rows"),
+        ({"resume": True, "model": tiny_model("qwen2")}, "the model was"),
+    ):
+        with pytest.raises(UserError, match=message):
+            train(**options)
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(UserError, match="Another process"):
+        train(resume=True)
+    with pytest.raises(UserError, match="not a run folder"):
+        train(".")
+    assert outcome(tmp_path / "run") == before
+
+
+def test_a_fresh_process_gives_the_trained_models_log_probs(train, tiny_model, tmp_path):
+    reports = []
+    train(steps=3)
+    script = f"""
+import json, torch, peft
+model = peft.AutoPeftModelForCausalLM.from_pretrained({str(tmp_path / "run" / "adapter")!r})
+logits = model(torch.tensor([json.loads(input())])).logits[0]
+print(json.dumps((logits / 0.5).log_softmax(-1).tolist()))
+"""
+    train("longer", steps=4, on_step=reports.append)
+    rollout = reports[3].groups[0].rollouts[0]  # sampled by the weights of step 3
+    temperature = prepare(tiny_model(), {}).settings.temperature
+    tokens = [*rollout.prompt, *rollout.completion.tokens]
+    script = script.replace("0.5", str(temperature))
+    table = json.loads(
+        subprocess.check_output([sys.executable, "-c", script], input=json.dumps(tokens), text=True)
+    )
+    fresh = [table[index - 1][tokens[index]] for index in range(len(rollout.prompt), len(tokens))]
+    assert fresh == approx(rollout.completion.log_probs, abs=1e-4)
+
+
+@pytest.mark.parametrize("dora", [False, True])
+def test_training_from_ones_own_adapter_takes_it_as_the_base(train, tiny_model, tmp_path, dora):
+    config = LoraConfig(
+        r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False, use_dora=dora, lora_dropout=0.5
+    )
+    tuned = get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_model()), config)
+    tuned.save_pretrained(tmp_path / "sft")
+    reports = []
+    run = train(model=tmp_path / "sft", on_step=reports.append, holdout=3, samples=2, filter=False)
+    rollout = reports[-1].groups[0].rollouts[0]
+    span = prepare(tiny_model(), {}).template.splices(rollout.prompt, (), rollout.problem.answers)[0].span
+    assert torch.tensor(rollout.baselines[0]).log().tolist() == approx(
+        tiny.plain_log_probs(tuned, span.context, span.targets), abs=1e-4
+    )
+
+    before = [json.loads(line) for line in (run.path / "eval-base.jsonl").read_text().splitlines()]
+    rows = [{"question": line["question"], "answer": line["answers"]} for line in before]
+    again = rlpr_lite.eval(tmp_path / "sft", rows, samples=2, max_new_tokens=10, dtype="float32")
+    assert [[each.response for each in result.samples] for result in again.results] == [
+        [each["response"] for each in line["samples"]] for line in before
+    ]
+
+
+def test_over_long_rows_are_counted_and_shown(train, caplog):
+    caplog.set_level(logging.INFO, "rlpr_lite")
+    long = {"question": "word " * 900, "answer": "x"}
+    train(data=[*tiny.ROWS[:3], long], steps=1)
+    assert "1 over-long rows (4)" in caplog.text and "Training on 3 rows" in caplog.text
+    with pytest.raises(UserError, match="Lower --max-new-tokens"):
+        train("none", data=[long])
+
+
+def test_a_model_that_gives_nan_stops_with_the_cause(tiny_model):
+    sampler = tiny.sampler(tiny_model())
+    next(iter(sampler.policy.weights.values())).data.fill_(torch.nan)
+    with pytest.raises(UserError, match="not a number"):
+        list(sampler.groups([replace(tiny.PROBLEMS[0])], [0], 2, answer=False))
