@@ -28,6 +28,7 @@ from rlpr_lite.rollout import Sampler, longest_reference, seed_for
 from rlpr_lite.template import Template
 from rlpr_lite.training.collect import Collector
 from rlpr_lite.training.state import State
+from rlpr_lite.training.teaching import lessons
 from rlpr_lite.training.update import accumulate_gradient
 
 USABLE_SPREAD = 0.01
@@ -136,7 +137,9 @@ def _cost(sampler: Sampler, collector: Collector) -> Cost:
     settings, policy = sampler.settings, sampler.policy
     started = time.perf_counter()
     sampled, kept, _ = collector.collect(State())
-    accumulate_gradient(policy, kept or sampled, settings, on_policy=True, scale=lambda loss: loss)
+    groups = kept or sampled
+    taught = lessons(groups, [], sampler.template, settings)
+    accumulate_gradient(policy, groups, taught, settings, on_policy=True, scale=lambda loss: loss)
     seconds = time.perf_counter() - started
     limits = settings.minutes, settings.step_limit and settings.step_limit * seconds / 60
     minutes = min(filter(None, limits)) / (1 - EVALUATION_SHARE * (settings.holdout != 0))

@@ -46,7 +46,7 @@ class Settings:
     temperature: float = setting(
         0.8, METHOD, "Sampling temperature; 0 is greedy, for evaluation only.", least=0
     )
-    lr: float = setting(2e-4, METHOD, "AdamW's learning rate.", above=0)
+    lr: float = setting(3e-4, METHOD, "AdamW's learning rate.", above=0)
     warmup_steps: int = setting(3, METHOD, "Steps over which the learning rate rises.", least=0)
     rank: int = setting(16, METHOD, "Rank of a new LoRA adapter.", least=1)
     updates_per_step: int = setting(2, METHOD, "Optimiser updates that share out a step's groups.", least=1)
@@ -59,9 +59,9 @@ class Settings:
     filter_from_step: int = setting(1, METHOD, "The first step at which the threshold applies.", least=1)
     refills: int = setting(1, METHOD, "Most further rounds of sampling to replace dropped groups.", least=0)
     close: bool = setting(True, METHOD, "Score a response with no answer tag by closing it; else its r is 0.")
-    closing_weight: float = setting(0.0, METHOD, "Weight of teaching the answer tags and the stop.", least=0)
+    closing_weight: float = setting(0.3, METHOD, "Weight of teaching the answer tags and the stop.", least=0)
     reference_weight: float = setting(
-        0.0, METHOD, "Weight of teaching the reference after good reasoning.", least=0
+        0.1, METHOD, "Weight of teaching the reference after good reasoning.", least=0
     )
     template: str = setting(
         "auto",

@@ -10,7 +10,7 @@ from typing import Any
 from rlpr_lite.config import Settings, resolve
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.policy import load_policy
-from rlpr_lite.model.source import ModelSource, find_model
+from rlpr_lite.model.source import ModelSource, find_model, loaded_model
 from rlpr_lite.records import Problem
 from rlpr_lite.rollout import ANSWER_TOKENS, CLOSING_TOKENS, Sampler, longest_reference
 from rlpr_lite.run import prompt_settings_of_run
@@ -70,7 +70,7 @@ def prepare(
 
 
 def prepare_loaded(model: Any, tokenizer: Any, options: Mapping[str, Any]) -> Prepared:
-    return _prepared(ModelSource("", None, None, model.config, tokenizer, frozenset(), loaded=model), options)
+    return _prepared(loaded_model(model, tokenizer), options)
 
 
 def _prepared(source: ModelSource, options: Mapping[str, Any]) -> Prepared:

@@ -24,7 +24,7 @@ from rlpr_lite.records import (
     Splice,
     Tokens,
 )
-from rlpr_lite.template import ANSWER, END_ANSWER, Template
+from rlpr_lite.template import ANSWER, CUE, END_ANSWER, Template
 
 CLOSING_TOKENS = 48  # room for an opening and an ending, even a byte at a time
 ANSWER_TOKENS = 32  # room for an answer after our closing, beyond the reference's own length
@@ -150,7 +150,7 @@ class Sampler:
         requests = {}
         for row, rollout in enumerate(rollouts):
             if not rollout.unaided:
-                context, opening = self.template.closing(rollout.prompt, rollout.completion.tokens)
+                context, opening = self.template.closing(rollout.prompt, rollout.completion.tokens, CUE)
                 requests[row] = Request(context + opening, rooms[row], seed=0)
         completions = wave.sample(requests, 0.0, self._answer_stops) if requests else {}
         answers = {row: _first_answer(self.template.text(each.tokens)) for row, each in completions.items()}
@@ -166,4 +166,7 @@ class Sampler:
 
 
 def _first_answer(text: str) -> str | None:
-    return re.split(r"\n|</|<answer>", text.lstrip(), maxsplit=1)[0].strip() or None
+    return (
+        re.split(r"\n|</|<answer>", text.lstrip().removeprefix(ANSWER).lstrip(), maxsplit=1)[0].strip()
+        or None
+    )

@@ -17,7 +17,7 @@ _ASK_TO_THINK = (
     f"Then give only the final answer between {ANSWER} and {END_ANSWER}."
 )
 _ASK_FOR_STEPS = f"Reason step by step, then give only the final answer between {ANSWER} and {END_ANSWER}."
-_CUE = "\n\nSo the final answer is "  # tells a model that has never seen the tag what comes next
+CUE = "Final answer:"  # a model that has never seen the tag knows what follows this
 _SEAM = "\U0010fffd"  # a private-use character, at which text is cut before it is tokenised
 _ANCHOR = "a"
 
@@ -77,7 +77,7 @@ class Template:
         )
         return re.findall("|".join(expected), self._lead + text) == expected
 
-    def closing(self, prompt: Tokens, response: Tokens) -> tuple[Tokens, Tokens]:
+    def closing(self, prompt: Tokens, response: Tokens, opener: str = ANSWER) -> tuple[Tokens, Tokens]:
         """The context up to the model's own answer, in the sampled ids, and the tokens that open an answer."""
         response, text = self._without_stop(response), self.text(response)
         reasoning, tag, _ = text.partition(ANSWER)
@@ -92,8 +92,8 @@ class Template:
         so_far = self._lead + text
         start = THINK if not so_far and self._style != "nothink" else ""
         if (so_far + start).rfind(THINK) > so_far.rfind(END_THINK):
-            return prompt + response, self._continuation(f"{start}\n{END_THINK}\n\n{ANSWER}")
-        return prompt + response, self._continuation((_CUE if text else _CUE.lstrip()) + ANSWER)
+            return prompt + response, self._continuation(f"{start}\n{END_THINK}\n\n{opener}")
+        return prompt + response, self._continuation("\n\n" + opener if text else opener)
 
     def splices(self, prompt: Tokens, response: Tokens, answers: Collection[str]) -> list[Splice]:
         context, opening = self.closing(prompt, response)

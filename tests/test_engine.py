@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from rlpr_lite.model import head
+from rlpr_lite.model.attention import rounded
 from rlpr_lite.model.fast import FastEngine
 from rlpr_lite.model.linear import can_pack
 from rlpr_lite.model.stock import StockEngine
@@ -129,7 +130,7 @@ def test_a_prompt_is_fed_once_and_finished_rows_cost_nothing(tiny_model):
     lengths = [len(rollout.completion.tokens) for rollout in group]
     assert len(set(lengths)) > 2
     running = [sum(length > step for length in lengths) for step in range(max(lengths))]
-    assert shapes == [(1, len(group[0].prompt) - 1), *((rows, 1) for rows in running)]
+    assert shapes == [(1, rounded(len(group[0].prompt) - 1)), *((rows, 1) for rows in running)]
 
 
 def test_the_reference_is_scored_without_reading_the_reasoning_again(tiny_model):
@@ -220,8 +221,8 @@ def test_a_tree_holds_each_prefix_once_and_batches_keep_their_budget(sequences, 
         own = [sequences[index] for index in batch]
         tree = Tree(own, 4, True, torch.device("cpu"))
         assert [tuple(tree.tokens[0, path].tolist()) for path in tree.paths] == own
-        assert tree.tokens.numel() == len({each[: n + 1] for each in own for n in range(len(each))})
-        assert tree.tokens.numel() <= budget or len(batch) == 1
+        assert tree.size == len({each[: n + 1] for each in own for n in range(len(each))})
+        assert tree.size <= budget or len(batch) == 1
 
 
 def test_the_model_is_left_as_it_was(tiny_model):

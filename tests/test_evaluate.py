@@ -62,7 +62,7 @@ def test_the_closed_answer_is_the_greedy_continuation(tiny_model):
         ("so \\boxed{4} and", True, "4"),
         ("a</think>4", False, "4"),
         ("a</think>Let us see, 3 plus", True, None),
-        ("a</think><answer>4", False, None),
+        ("a</think><answer>4", True, None),
         ("it is 4", False, None),
     ],
 )

@@ -24,10 +24,10 @@ def test_scores_equal_a_forward_pass_over_the_written_out_text(tiny_model):
         return fmean(map(math.exp, tiny.plain_log_probs(policy.model, context, reference)))
 
     with policy.model.disable_adapter():
-        r_base = mean_probability("So the final answer is <answer>")
+        r_base = mean_probability("<answer>")
     scorer = rlpr_lite.Scorer(policy.model, tokenizer)
     for response, reasoning, well_formed in (
-        ("It is big", "It is big\n\nSo the final answer is <answer>", 0),
+        ("It is big", "It is big\n\n<answer>", 0),
         ("It is big <answer>Rome</answer>", "It is big <answer>", 1),
     ):
         scored, r = scorer.score("What city?", "Paris or so", response), mean_probability(reasoning)

@@ -102,7 +102,8 @@ def test_a_tiny_model_learns_from_the_probability_reward_and_not_from_shuffled_r
     options = dict(
         steps=40,
         group_size=16,
-        max_new_tokens=8,
+        max_new_tokens=3,
+        lr=1e-2,
         temperature=1.0,
         closing_weight=0,
         reference_weight=0,
@@ -117,6 +118,7 @@ def test_a_tiny_model_learns_from_the_probability_reward_and_not_from_shuffled_r
 
     samples = RunFolder(run.path).lines("samples.jsonl")
     gain = r_by_the_untrained_model(samples[-3:]) / r_by_the_untrained_model(samples[:3])
+    print(gain)
     assert gain < 1.3 if shuffled else gain > 2
 
 

@@ -15,6 +15,7 @@ from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.stock import StockEngine
 from rlpr_lite.records import Span
 from rlpr_lite.training.optimiser import MAX_FAILURES, Optimiser
+from rlpr_lite.training.teaching import lessons
 from rlpr_lite.training.update import accumulate_gradient
 
 TAUGHT = {"closing_weight": 0.7, "reference_weight": 0.4, "entropy_bonus": 0.05}
@@ -33,7 +34,8 @@ def gradient(policy):
 
 
 def ours(sampler, groups, on_policy=False):
-    measures = accumulate_gradient(sampler.policy, groups, sampler.settings, on_policy, lambda loss: loss)
+    taught = lessons(groups, [], sampler.template, sampler.settings)
+    measures = accumulate_gradient(sampler.policy, groups, taught, sampler.settings, on_policy, lambda loss: loss)
     return measures, gradient(sampler.policy)
 
 

@@ -113,7 +113,7 @@ def test_a_worse_adapter_is_not_handed_over(tiny_model, tmp_path):
     assert changes_the_model(run.path / "last-adapter") and not changes_the_model(run.adapter)
 
 
-HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "length": 100, "entropy": 1.0}
+HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100, "entropy": 1.0}
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,9 @@ HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "length": 100, "entropy
         ({"length": 6}, [], {"short": False}),
         ({"entropy": 0.05}, [], {"entropy": False}),
         ({"cut_off": 0.9}, [], {"cut off": False}),
-        ({"spread": 0.0, "reward": 0.0}, [], {"idle": True}),
+        ({"spread": 0.0, "r": 1.0}, [], {"idle": True}),
+({"spread": 0.0, "reward": 0.0, "r": None}, [], {"idle": True}),
+({"spread": 0.0}, [], {}),
         ({"reward": 0.4}, [0.2, 0.2, 0.1], {"hollow": False}),
         ({"reward": 0.4}, [0.2, 0.2, 0.1, 0.2, 0.1], {"hollow": True}),
     ],

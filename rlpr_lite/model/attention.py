@@ -16,6 +16,11 @@ from transformers import AttentionInterface
 NAME = "rlpr_lite"
 
 
+def rounded(length: int) -> int:
+    """Lengths come in few sizes, since a CPU compiles a matmul kernel for each new shape."""
+    return -(-length // 32) * 32
+
+
 @dataclass(frozen=True)
 class Layer:
     """How one layer attends."""
@@ -60,7 +65,13 @@ class Prefix(NamedTuple):
 
 
 def attention(
-    layer: Layer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, fused: bool, prefix: Prefix | None = None
+    layer: Layer,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor,
+    fused: bool,
+    prefix: Prefix | None = None,
 ) -> Tensor:
     """Query heads that share a key head become its extra queries, so keys are never expanded."""
     batch, heads, tokens, dim = query.shape

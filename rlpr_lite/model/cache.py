@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rlpr_lite.model import head
-from rlpr_lite.model.attention import Layer, Prefix, additive_mask, attention
+from rlpr_lite.model.attention import Layer, Prefix, additive_mask, attention, rounded
 from rlpr_lite.model.network import Network
 from rlpr_lite.model.store import SharedPrompts, Store
 
@@ -19,7 +19,9 @@ class Cache:
     With `shared` prompts, a slot holds only what follows its prompt, and positions count from there.
     """
 
-    def __init__(self, network: Network, slots: int, length: int, shared: SharedPrompts | None = None) -> None:
+    def __init__(
+        self, network: Network, slots: int, length: int, shared: SharedPrompts | None = None
+    ) -> None:
         self.network, self.slots, self.length = network, slots, length
         self.store, self.shared = Store(slots, length), shared
         device = network.device
@@ -36,7 +38,15 @@ class Cache:
         self._rows = torch.arange(slots, device=device)[:, None]
 
     def to_front(self, rows: Collection[int], length: int) -> None:
-        state = self.tokens, self.log_probs, self.uniforms, self.position, self.offset, self.limit, self.running
+        state = (
+            self.tokens,
+            self.log_probs,
+            self.uniforms,
+            self.position,
+            self.offset,
+            self.limit,
+            self.running,
+        )
         self.store.to_front(rows, length, state)
         if self.shared is not None:
             self.shared.seat(self.store.order[: len(rows)])
@@ -44,6 +54,7 @@ class Cache:
     def hidden(self, tokens: Tensor, positions: Tensor, length: int) -> Tensor:
         """Feed [rows, tokens] to the first slots, whose first `length` positions they can see."""
         rows, offset, shared = self._rows[: len(tokens)], self.offset[: len(tokens)], self.shared
+        length = min(rounded(length), self.length)
         columns = self._columns[:length].expand(len(tokens), -1)
         if shared is not None:
             before = torch.arange(shared.length, device=offset.device) - offset
@@ -52,14 +63,18 @@ class Cache:
         masks: dict[int | None, Tensor] = {}
 
         def attend(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            keys, values = (states[: len(rows), :, :length] for states in self.store.layer(layer.index, key, value))
+            keys, values = (
+                states[: len(rows), :, :length] for states in self.store.layer(layer.index, key, value)
+            )
             keys[rows, :, positions] = key.transpose(1, 2)
             values[rows, :, positions] = value.transpose(1, 2)
             if layer.window not in masks:
                 repeats = query.shape[1] // key.shape[1]
                 masks[layer.window] = additive_mask(distance >= 0, distance, layer, query, repeats)
             prefix = None if shared is None else Prefix(*shared.layers[layer.index], shared.product)
-            return attention(layer, query, keys, values, masks[layer.window], self.network.fused_attention, prefix)
+            return attention(
+                layer, query, keys, values, masks[layer.window], self.network.fused_attention, prefix
+            )
 
         return self.network.hidden(tokens, positions + offset, attend)
 

@@ -39,7 +39,9 @@ class FastEngine(Engine):
                 yield CachedWave(graphs.cache, graphs, self.plan, prefixes)
                 return
             if self.network.fused_attention or not any(prefixes):
-                cache = Cache(self.network, len(prompts), length)  # the fused kernel needs a row's keys in one piece
+                cache = Cache(
+                    self.network, len(prompts), length
+                )  # the fused kernel needs a row's keys in one piece
             else:
                 cache = Cache(self.network, len(prompts), room, SharedPrompts(prefixes))
             yield CachedWave(cache, cache.step, self.plan, prefixes)

@@ -97,7 +97,11 @@ class Fused:
 
     def refresh(self) -> None:
         in_use = any(each.up.any() for each in self._adapters)
-        self._packed = [Packed([matrix]) for matrix in self._matrices()] if in_use and not torch.is_grad_enabled() else []
+        self._packed = (
+            [Packed([matrix]) for matrix in self._matrices()]
+            if in_use and not torch.is_grad_enabled()
+            else []
+        )
 
     def _matrices(self) -> tuple[Tensor, Tensor]:
         downs, ups = zip(*(each.matrices() for each in self._adapters), strict=True)

@@ -1,5 +1,7 @@
 """How much work fits at once. These choices change speed and memory, never what is learnt."""
 
+import ctypes
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -129,6 +131,14 @@ class Plan:
 
 
 _BYTES_PER_LOGIT = 18
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands large freed blocks back to the system, and each step then pays to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def free_bytes(device: torch.device) -> int:

@@ -91,7 +91,14 @@ class Network:
         return Tree(sequences, 128 if self.device.type == "cpu" else 512, self.fused_attention, self.device)
 
     def hidden(self, tokens: Tensor, positions: Tensor, attend: attention.Attend) -> Tensor:
-        output = self._decoder(input_ids=tokens, position_ids=positions, use_cache=False, attend=attend)
+        # Our attention takes no mask, but without one some models search the tokens for padding, on the host.
+        output = self._decoder(
+            input_ids=tokens,
+            attention_mask=torch.ones_like(tokens),
+            position_ids=positions,
+            use_cache=False,
+            attend=attend,
+        )
         return output.last_hidden_state
 
     def logits(self, hidden: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.choice import choose_engine
-from rlpr_lite.model.memory import plan_for
+from rlpr_lite.model.memory import plan_for, reuse_freed_memory
 from rlpr_lite.model.source import ModelSource, loading_errors
 
 logger = logging.getLogger("rlpr_lite")
@@ -97,6 +97,8 @@ def load_policy(source: ModelSource, settings: Settings, trainable: bool = False
     logger.info(
         "Loading %s on %s in %s.", source.adapter or source.base, device, str(dtype).removeprefix("torch.")
     )
+    if device.type == "cpu":
+        reuse_freed_memory()
     transformers.logging.disable_progress_bar()
     capped = getattr(source.config.get_text_config(), "attn_logit_softcapping", None)
     with loading_errors(source.base):

@@ -66,11 +66,27 @@ def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
         own_tokenizer = adapter is not None and _has_file(adapter, "tokenizer_config.json", None)
         place, version = (adapter, None) if own_tokenizer else (base, revision)
         tokenizer = AutoTokenizer.from_pretrained(place, revision=version, trust_remote_code=False)
-        declared = [tokenizer.eos_token_id, getattr(config.get_text_config(), "eos_token_id", None)]
-        if _has_file(base, "generation_config.json", revision):
-            declared.append(GenerationConfig.from_pretrained(base, revision=revision).eos_token_id)
-    stops = {token for ids in declared for token in (ids if isinstance(ids, list) else [ids])} - {None}
-    return ModelSource(base, revision, adapter, config, tokenizer, frozenset(stops))
+        has_generation_config = _has_file(base, "generation_config.json", revision)
+        generation = (
+            GenerationConfig.from_pretrained(base, revision=revision) if has_generation_config else None
+        )
+    return ModelSource(
+        base, revision, adapter, config, tokenizer, _declared_stops(tokenizer, config, generation)
+    )
+
+
+def loaded_model(model: Any, tokenizer: Any) -> ModelSource:
+    stops = _declared_stops(tokenizer, model.config, model.generation_config)
+    return ModelSource(model.config.name_or_path, None, None, model.config, tokenizer, stops, model)
+
+
+def _declared_stops(tokenizer: Any, config: Any, generation: Any) -> frozenset[int]:
+    declared = [
+        getattr(each, "eos_token_id", None) for each in (tokenizer, config.get_text_config(), generation)
+    ]
+    return frozenset(
+        token for ids in declared for token in (ids if isinstance(ids, list) else [ids]) if token is not None
+    )
 
 
 def _has_file(place: str, file: str, revision: str | None) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlpr_lite.model.attention import Layer
+from rlpr_lite.model.attention import Layer, rounded
 from rlpr_lite.model.network import Network
 from rlpr_lite.records import Tokens
 
@@ -23,7 +23,9 @@ class Store:
     def layer(self, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """The first states seen give the shape, so no config is read."""
         if index not in self.layers:
-            keys, values = (x.new_zeros(self.slots, x.shape[1], self.length, x.shape[3]) for x in (key, value))
+            keys, values = (
+                x.new_zeros(self.slots, x.shape[1], self.length, x.shape[3]) for x in (key, value)
+            )
             self.layers[index] = keys, values
         return self.layers[index]
 
@@ -51,7 +53,9 @@ class Store:
         tree = network.tree(list(sequences.values()))
         lengths = [len(path) for path in tree.paths]
         places = np.repeat(list(sequences), lengths), np.concatenate([np.arange(n) for n in lengths])
-        slots, positions, sources = torch.from_numpy(np.stack([*places, np.concatenate(tree.paths)])).to(network.device)
+        slots, positions, sources = torch.from_numpy(np.stack([*places, np.concatenate(tree.paths)])).to(
+            network.device
+        )
 
         def store(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             for states, new in zip(self.layer(layer.index, key, value), (key, value), strict=True):
@@ -69,7 +73,7 @@ class SharedPrompts(Store):
 
     def __init__(self, prompts: Sequence[Tokens]) -> None:
         numbers = {prompt: number for number, prompt in enumerate(dict.fromkeys(prompts))}
-        super().__init__(len(numbers), max(map(len, numbers)))
+        super().__init__(len(numbers), rounded(max(map(len, numbers))))
         self.prompts, self._of_row = list(numbers), [numbers[prompt] for prompt in prompts]
 
     def seat(self, rows: Sequence[int]) -> None:
@@ -91,8 +95,14 @@ class SharedPrompts(Store):
             slot, member = torch.tensor(self._seats, device=left.device).T[:, :, None]
             seats = ((slot * heads + torch.arange(heads, device=left.device)) * members + member).flatten()
             # An empty seat takes a copy of the first row, whose result is not read.
-            seated = seats.new_zeros(prompts * heads * members).index_copy_(0, seats, torch.arange(len(seats), device=left.device))
+            seated = seats.new_zeros(prompts * heads * members).index_copy_(
+                0, seats, torch.arange(len(seats), device=left.device)
+            )
             self._indices[heads] = seated, seats
         seated, seats = self._indices[heads]
-        grid = left.reshape(rows * heads, -1).index_select(0, seated).view(prompts, heads, members * count, -1)
-        return (grid @ right[:prompts]).view(len(seated), -1).index_select(0, seats).view(rows, heads, count, -1)
+        grid = (
+            left.reshape(rows * heads, -1).index_select(0, seated).view(prompts, heads, members * count, -1)
+        )
+        return (
+            (grid @ right[:prompts]).view(len(seated), -1).index_select(0, seats).view(rows, heads, count, -1)
+        )

@@ -1,4 +1,4 @@
-"""Sequences packed into one row with no padding, each shared prefix computed once.
+"""Sequences packed into one row with no padding between them, each shared prefix computed once.
 
 A group's prompt, a system message, a repeated response: all are prefixes, so none needs a case.
 """
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlpr_lite.model.attention import Layer, additive_mask, attention
+from rlpr_lite.model.attention import Layer, additive_mask, attention, rounded
 from rlpr_lite.records import Tokens
 
 
@@ -56,12 +56,18 @@ class Tree:
             self.paths[index] = path = np.concatenate([path[:shared], np.arange(start, len(tokens))])
             ends[path] = len(tokens)
 
+        self.size = len(tokens)
+        filler = [0] * (rounded(self.size) - self.size)  # each sees itself alone
+        tokens, positions = tokens + filler, positions + filler
+        ends = np.concatenate([ends[: self.size], np.arange(self.size, len(tokens)) + 1])
         self.tokens = torch.tensor([tokens], device=device)
         self.positions = torch.tensor([positions], device=device)
         self._bounds = list(pairwise([*range(0, len(tokens), block), len(tokens)]))
         keys = [np.flatnonzero(ends[:stop] > start) for start, stop in self._bounds]
-        self._key_counts = [len(indices) for indices in keys]
-        self._keys = torch.from_numpy(np.concatenate(keys)).to(device)
+        keys = [np.pad(each, (0, rounded(len(each)) - len(each)), constant_values=-1) for each in keys]
+        self._key_counts = [len(each) for each in keys]
+        self._keys = torch.from_numpy(np.concatenate(keys)).to(device)  # −1 is padding
+        self._gather = self._keys.clamp_min(0)
         self._ends = torch.from_numpy(ends).to(device)
         self._block, self._fused = block, fused
         self._masks: dict[int | None, list[Tensor]] = {}
@@ -79,12 +85,12 @@ class Tree:
         return torch.cat([attention(layer, q, k, v, mask, self._fused) for q, k, v, mask in blocks], dim=1)
 
     def _for_blocks(self, states: Tensor) -> list[Tensor]:
-        gathered = states[0].transpose(0, 1).index_select(0, self._keys)
+        gathered = states[0].transpose(0, 1).index_select(0, self._gather)
         return [part.transpose(0, 1)[None] for part in gathered.split(self._key_counts)]
 
     def _block_masks(self, layer: Layer, like: Tensor, repeats: int) -> Iterator[Tensor]:
         for (start, stop), keys in zip(self._bounds, self._keys.split(self._key_counts), strict=True):
             queries = torch.arange(start, stop, device=keys.device)[:, None]
-            visible = (keys <= queries) & (queries < self._ends[keys])
+            visible = (keys >= 0) & (keys <= queries) & (queries < self._ends[keys])
             distance = self.positions[0, queries] - self.positions[0, keys]
             yield additive_mask(visible, distance, layer, like, repeats)

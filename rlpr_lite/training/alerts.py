@@ -31,7 +31,8 @@ def alerts(
             f"{mean(last, 'cut_off'):.0%} of responses are cut off at {settings.max_new_tokens} tokens. "
             "If the model needs more to reach an answer, raise --max-new-tokens.",
         )
-    if len(history) >= IDLE_STEPS and not any(line["spread"] > 1e-6 for line in history[-IDLE_STEPS:]):
+    still_teaching = settings.reference_weight and mean(last, "r") < 0.98
+    if len(history) >= IDLE_STEPS and not still_teaching and not any(line["spread"] > 1e-6 for line in history[-IDLE_STEPS:]):
         zero = all(line["reward"] == 0 for line in history[-IDLE_STEPS:])
         cause = "every reward has been 0" if zero else "the responses to a question have all scored the same"
         remedy = "Try a larger model or more --max-new-tokens" if settings.close else "Try --close"

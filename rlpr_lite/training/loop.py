@@ -19,6 +19,7 @@ from rlpr_lite.training.interrupts import Interrupts
 from rlpr_lite.training.metrics import StepReport, rollout_metrics, sample_record, update_metrics
 from rlpr_lite.training.optimiser import Optimiser
 from rlpr_lite.training.state import State, load_checkpoint, save_checkpoint
+from rlpr_lite.training.teaching import lessons
 from rlpr_lite.training.update import Measures, accumulate_gradient
 
 logger = logging.getLogger("rlpr_lite")
@@ -29,7 +30,7 @@ OnStep = Callable[[StepReport], None]
 class Trainer:
     def __init__(self, sampler: Sampler, collector: Collector, examiner: Examiner, run: RunFolder) -> None:
         self._policy, self._settings, self._run = sampler.policy, sampler.settings, run
-        self._collector, self._examiner = collector, examiner
+        self._collector, self._examiner, self._template = collector, examiner, sampler.template
         self._optimiser = Optimiser(self._policy, self._settings)
         self._interrupts = Interrupts()
         self._warned: set[str] = set()
@@ -66,7 +67,7 @@ class Trainer:
         started = time.perf_counter()
         sampled, kept, state = self._collector.collect(self.state)
         collected = time.perf_counter()
-        updates = self._update(kept)
+        updates = self._update(kept, [group for group in sampled if group not in kept])
         seconds = time.perf_counter() - started
 
         self._interrupts.hold()
@@ -87,14 +88,15 @@ class Trainer:
             metrics, sampled, self._progress, self.state.seconds, used_bytes(self._policy.device)
         )
 
-    def _update(self, groups: list[Group]) -> list[tuple[Measures, float | None]]:
-        updates = []
-        count = min(self._settings.updates_per_step, len(groups))
+    def _update(self, kept: list[Group], dropped: list[Group]) -> list[tuple[Measures, float | None]]:
+        updates, settings = [], self._settings
+        count = min(settings.updates_per_step, len(kept) or len(dropped))
         for number in range(count):
-            batch, on_policy = groups[number::count], number == 0
-            measures = accumulate_gradient(
-                self._policy, batch, self._settings, on_policy, self._optimiser.scale
-            )
+            groups = kept[number::count]
+            taught = lessons(groups, dropped[number::count], self._template, settings)
+            if not groups and not taught:
+                continue
+            measures = accumulate_gradient(self._policy, groups, taught, settings, number == 0, self._optimiser.scale)
             self._interrupts.hold()
             updates.append((measures, self._optimiser.step(self.state.step + 1)))
         return updates

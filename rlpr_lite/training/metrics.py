@@ -42,7 +42,8 @@ def update_metrics(updates: Sequence[tuple[Measures, float | None]]) -> dict[str
     """Means over the updates that were applied; None if there was none."""
     applied = [asdict(measures) | {"gradient_norm": norm} for measures, norm in updates if norm is not None]
     names = [*(field.name for field in fields(Measures)), "gradient_norm"]
-    means = {name: fmean(update[name] for update in applied) if applied else None for name in names}
+    known = {name: [update[name] for update in applied if update[name] is not None] for name in names}
+    means = {name: fmean(values) if values else None for name, values in known.items()}
     # Later updates see a policy that has moved, which is no gap to the sampler.
     return means | {"gap": applied[0]["gap"] if applied else None, "updates": len(applied)}
 

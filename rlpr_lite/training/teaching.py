@@ -1,0 +1,39 @@
+"""The supervised term: tokens that we insert, with their weights. They never get an advantage."""
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+from rlpr_lite.config import Settings
+from rlpr_lite.records import Group, Span, Splice
+from rlpr_lite.template import Template
+
+
+class Lesson(NamedTuple):
+    span: Span
+    weights: list[float]  # one for each target
+
+
+def lessons(kept: Sequence[Group], dropped: Sequence[Group], template: Template, settings: Settings) -> list[Lesson]:
+    found = [lesson for group in kept for lesson in _after_reasoning(group, settings)]
+    for first in (group.rollouts[0] for group in dropped if group.rollouts[0].baselines):
+        # Nothing shows that this group's reasoning is any good, so the reference is taught without it.
+        splice = template.splices(first.prompt, (), first.problem.answers)[0]
+        found.append(_lesson(splice, 0.0, settings.reference_weight * settings.group_size, settings.closing_weight))
+    return [lesson for lesson in found if any(lesson.weights)]
+
+
+def _after_reasoning(group: Group, settings: Settings) -> Iterator[Lesson]:
+    best = [(rollout, rollout.best_reference) for rollout in group.rollouts if rollout.best_reference]
+    total = sum(prod(reference.probabilities) for _, reference in best) or 1.0
+    for rollout, reference in best:
+        # Reasoning is trusted as far as it explains the reference, or the model would learn to ignore it.
+        trust = len(best) * prod(reference.probabilities) / total
+        chose_to_end = rollout.tagged or not rollout.cut_off
+        closing = settings.closing_weight
+        yield _lesson(reference.splice, closing * chose_to_end, settings.reference_weight * trust, closing)
+
+
+def _lesson(splice: Splice, opening: float, reference: float, ending: float) -> Lesson:
+    weights = [opening] * len(splice.opening) + [reference] * len(splice.reference) + [ending] * len(splice.ending)
+    return Lesson(Span(splice.context, splice.opening + splice.reference + splice.ending), weights)
