@@ -29,20 +29,14 @@ class Memory:
             model = load(*arguments, **options)
             for weight in model.parameters():
                 weight.detach().max()  # mapped weights count only once they are read
-            self.loaded = (
-                torch.cuda.memory_allocated() if DEVICE.type == "cuda" else psutil.Process().memory_info().rss
-            )
+            self.loaded = torch.cuda.memory_allocated() if DEVICE.type == "cuda" else psutil.Process().memory_info().rss
             return model
 
         AutoModelForCausalLM.from_pretrained = load_and_note
 
     def gigabytes(self):
-        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-            1 if sys.platform == "darwin" else 1024
-        )
-        return (
-            (torch.cuda.max_memory_allocated() if DEVICE.type == "cuda" else resident) - self.loaded
-        ) / 2**30
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return ((torch.cuda.max_memory_allocated() if DEVICE.type == "cuda" else resident) - self.loaded) / 2**30
 
 
 def ours(job, out):
@@ -79,9 +73,7 @@ def trl(job, out):
         choose_dtype("auto", DEVICE, prepared.source.config.model_type),
     )
     model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=dtype, device_map={"": DEVICE})
-    model = get_peft_model(
-        model, LoraConfig(r=RANK, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
-    )
+    model = get_peft_model(model, LoraConfig(r=RANK, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"))
     scorer = rlpr_lite.Scorer(model, tokenizer, memory=job["options"].pop("scorer_memory", None))
     steps = []
 
@@ -134,8 +126,5 @@ if __name__ == "__main__":
     job, memory = json.load(sys.stdin), Memory()
     with tempfile.TemporaryDirectory() as folder:
         steps = {"ours": ours, "trl": trl}[job["side"]](job, str(Path(folder, "run")))[job["warm_up"] :]
-    totals = {
-        name: sum(step[name] for step in steps)
-        for name in ("seconds", "rollout_seconds", "completion_tokens")
-    }
+    totals = {name: sum(step[name] for step in steps) for name in ("seconds", "rollout_seconds", "completion_tokens")}
     print(json.dumps(totals | {"steps": len(steps), "gigabytes": memory.gigabytes()}))

@@ -44,9 +44,7 @@ IN_ORDER = (
     "Found no fault in the {}.",
 )
 
-SAMPLES = (
-    "river water, topsoil, well water, leaf tissue, lake sediment, compost, rainwater, grain, silage, milk"
-)
+SAMPLES = "river water, topsoil, well water, leaf tissue, lake sediment, compost, rainwater, grain, silage, milk"
 PLACES = """cold room, drying oven, fume hood, centrifuge, incubator, walk-in freezer, weighing room, prep bench,
 intake shelf, water bath, dark cabinet, desiccator, shaker, autoclave, archive store, courier box, furnace,
 microscope room, glove box, ice chest, growth chamber, freeze dryer, holding rack, sample fridge"""

@@ -18,7 +18,7 @@ from rlpr_lite.evaluation.advice import DataFacts, Trial, outlook, remarks
 from rlpr_lite.evaluation.evaluate import OnProgress, result_of
 from rlpr_lite.evaluation.grading import Grader
 from rlpr_lite.evaluation.quality import reward_quality
-from rlpr_lite.evaluation.results import summarise
+from rlpr_lite.evaluation.results import Result, summarise
 from rlpr_lite.evaluation.split import count_duplicates
 from rlpr_lite.model.memory import GB
 from rlpr_lite.prepare import prepare
@@ -80,17 +80,13 @@ def check(
     likelihood, reason = outlook(trial, facts)
     if trial.often_cut_off and 4 * settings.max_new_tokens <= (prepared.source.context_length or 2**31):
         options["max_new_tokens"] = 2 * settings.max_new_tokens
-    return Check(
-        likelihood, [reason, *remarks(trial, facts)], _command(model, data, options), trial, facts, cost
-    )
+    return Check(likelihood, [reason, *remarks(trial, facts)], _command(model, data, options), trial, facts, cost)
 
 
 def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequence[Problem]) -> DataFacts:
     def gives_answer_away(problem: Problem) -> bool:
         patterns = (rf"(?<![a-z0-9.]){re.escape(answer)}(?![a-z0-9]|[.,]\d)" for answer in problem.answers)
-        return not problem.choices and any(
-            re.search(each, problem.question, re.IGNORECASE) for each in patterns
-        )
+        return not problem.choices and any(re.search(each, problem.question, re.IGNORECASE) for each in patterns)
 
     lengths = [longest_reference(template, problem) for problem in sample]
     answers = Counter(problem.answers[0].casefold() for problem in sample)
@@ -103,22 +99,17 @@ def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequenc
     )
 
 
-def _trial(
-    sampler: Sampler, grader: Grader, problems: Sequence[Problem], on_progress: OnProgress | None
-) -> Trial:
+def _trial(sampler: Sampler, grader: Grader, problems: Sequence[Problem], on_progress: OnProgress | None) -> Trial:
     settings = sampler.settings
     seeds = [seed_for(settings.seed, "check", number) for number in range(len(problems))]
-    groups, results = [], []
+    groups = []
+    results: list[Result] = []
     labelled: list[tuple[Rollout, None, bool]] = []
-    for rollouts in sampler.groups(
-        problems, seeds, settings.group_size, sampler.baselines(problems), answer=True
-    ):
+    for rollouts in sampler.groups(problems, seeds, settings.group_size, sampler.baselines(problems), answer=True):
         grades = grader(rollouts)
         groups.append(grpo.scored_group(rollouts, [(1.0, rewards.probability(rollouts, settings.debias))]))
         results.append(result_of(str(len(results)), rollouts, grades, {}))
-        labelled += [
-            (each, None, grade) for each, grade in zip(rollouts, grades, strict=True) if grade is not None
-        ]
+        labelled += [(each, None, grade) for each, grade in zip(rollouts, grades, strict=True) if grade is not None]
         if on_progress is not None:
             on_progress("Trying questions", len(groups), len(problems))
     rollouts = [rollout for group in groups for rollout in group.rollouts]
@@ -153,7 +144,5 @@ def _command(model: str | Path, data: Source, options: Mapping[str, Any]) -> str
     files = [str(each) for each in sources] if isinstance(sources[0], str | Path) else ["DATA"]
     words = ["rlpr-lite", "train", str(model), *files]
     for name, value in options.items():
-        words += (
-            [flag(name if value else f"no_{name}")] if isinstance(value, bool) else [flag(name), str(value)]
-        )
+        words += [flag(name if value else f"no_{name}")] if isinstance(value, bool) else [flag(name), str(value)]
     return shlex.join(words)

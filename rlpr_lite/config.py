@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from rlpr_lite.errors import UserError
 
@@ -29,13 +29,9 @@ class Settings:
     holdout: int | None = setting(
         None, EVERYDAY, "Rows kept back for the verdict, 0 for none; a quarter, up to 200.", least=0
     )
-    seed: int = setting(
-        0, EVERYDAY, "Fixes the split, the order of rows, and every sample.", least=0, most=2**63 - 1
-    )
+    seed: int = setting(0, EVERYDAY, "Fixes the split, the order of rows, and every sample.", least=0, most=2**63 - 1)
 
-    recipe: str = setting(
-        "default", METHOD, "The set of defaults to start from.", choices=("default", "paper")
-    )
+    recipe: str = setting("default", METHOD, "The set of defaults to start from.", choices=("default", "paper"))
     reward: str = setting(
         "probability",
         METHOD,
@@ -43,9 +39,7 @@ class Settings:
     )
     prompts_per_step: int = setting(4, METHOD, "Groups in a step.", least=1)
     group_size: int = setting(8, METHOD, "Responses to each prompt.", least=2)
-    temperature: float = setting(
-        0.8, METHOD, "Sampling temperature; 0 is greedy, for evaluation only.", least=0
-    )
+    temperature: float = setting(0.8, METHOD, "Sampling temperature; 0 is greedy, for evaluation only.", least=0)
     lr: float = setting(3e-4, METHOD, "AdamW's learning rate.", above=0)
     warmup_steps: int = setting(3, METHOD, "Steps over which the learning rate rises.", least=0)
     rank: int = setting(16, METHOD, "Rank of a new LoRA adapter.", least=1)
@@ -53,16 +47,12 @@ class Settings:
     entropy_bonus: float = setting(0.001, METHOD, "Weight of the mean token entropy.", least=0)
     debias: bool = setting(True, METHOD, "Subtract r′, the reference's probability with no reasoning.")
     filter: bool = setting(True, METHOD, "Drop groups whose rewards hardly differ.")
-    filter_beta: float = setting(
-        0.5, METHOD, "The filter's threshold, as a share of the usual spread.", least=0
-    )
+    filter_beta: float = setting(0.5, METHOD, "The filter's threshold, as a share of the usual spread.", least=0)
     filter_from_step: int = setting(1, METHOD, "The first step at which the threshold applies.", least=1)
     refills: int = setting(1, METHOD, "Most further rounds of sampling to replace dropped groups.", least=0)
     close: bool = setting(True, METHOD, "Score a response with no answer tag by closing it; else its r is 0.")
     closing_weight: float = setting(0.3, METHOD, "Weight of teaching the answer tags and the stop.", least=0)
-    reference_weight: float = setting(
-        0.1, METHOD, "Weight of teaching the reference after good reasoning.", least=0
-    )
+    reference_weight: float = setting(0.1, METHOD, "Weight of teaching the reference after good reasoning.", least=0)
     template: str = setting(
         "auto",
         METHOD,
@@ -82,9 +72,7 @@ class Settings:
     )
     judge: str | None = setting(None, EVIDENCE, "A model that grades the answers that the rules reject.")
     judge_url: str | None = setting(None, EVIDENCE, "The OpenAI-compatible server that has the judge.")
-    grader: str | None = setting(
-        None, EVIDENCE, "FILE.py:FUNCTION in place of the rules; 1 or more is right."
-    )
+    grader: str | None = setting(None, EVIDENCE, "FILE.py:FUNCTION in place of the rules; 1 or more is right.")
 
     question_column: str | None = setting(None, DATA, "The column of questions, if its name is unusual.")
     answer_column: str | None = setting(None, DATA, "The column of answers, if its name is unusual.")
@@ -95,9 +83,7 @@ class Settings:
     dtype: str = setting(
         "auto", HARDWARE, "Precision of the frozen model.", choices=("auto", "bfloat16", "float16", "float32")
     )
-    memory: float | None = setting(
-        None, HARDWARE, "GB to use above the weights; by default, by what is free.", above=0
-    )
+    memory: float | None = setting(None, HARDWARE, "GB to use above the weights; by default, by what is free.", above=0)
     checkpoint_minutes: float = setting(2.0, HARDWARE, "Time between checkpoints.", least=0)
 
     def __post_init__(self) -> None:
@@ -153,9 +139,7 @@ def resolve(options: Mapping[str, Any], family: str, thinks: bool, context_lengt
     """The user's options, over the recipe's defaults for this model."""
     defaults: dict[str, Any] = {"max_new_tokens": 1024 if thinks else Settings.max_new_tokens}
     if options.get("recipe") == "paper":
-        defaults |= _PAPER | next(
-            (own for name, own in _PAPER_BY_FAMILY.items() if family.startswith(name)), {}
-        )
+        defaults |= _PAPER | next((own for name, own in _PAPER_BY_FAMILY.items() if family.startswith(name)), {})
     if context_length is not None:
         defaults["max_new_tokens"] = min(defaults["max_new_tokens"], context_length // 2)
     values = defaults | dict(options)
@@ -164,9 +148,7 @@ def resolve(options: Mapping[str, Any], family: str, thinks: bool, context_lengt
     return Settings(**values)
 
 
-def given(
-    options: Mapping[str, Any], allowed: Collection[str], file: str | Path | None = None
-) -> dict[str, Any]:
+def given(options: Mapping[str, Any], allowed: Collection[str], file: str | Path | None = None) -> dict[str, Any]:
     """The options that the user set, checked. They override those in a TOML file; None is not set."""
     values = {name.replace("-", "_"): value for name, value in _read_toml(file).items()}
     for name in (*values, *options):
@@ -202,11 +184,9 @@ def _validate(spec: Field[Any], value: Any) -> None:
     if value is None and spec.default is None:
         return
     kind, limits = value_type(spec), spec.metadata
-    if not isinstance(value, (int, float) if kind is float else kind) or isinstance(value, bool) != (
-        kind is bool
-    ):
+    if not isinstance(value, (int, float) if kind is float else kind) or isinstance(value, bool) != (kind is bool):
         need = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
-    elif kind is float and not math.isfinite(value):
+    elif kind is float and not math.isfinite(cast(float, value)):
         need = "a finite number"
     elif "choices" in limits and value not in limits["choices"]:
         need = "one of " + ", ".join(limits["choices"])

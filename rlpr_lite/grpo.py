@@ -20,9 +20,7 @@ def advantages(rewards: Sequence[float]) -> list[float]:
     return [0.0 if spread < EPSILON else (reward - mean) / (spread + EPSILON) for reward in rewards]
 
 
-def scored_group(
-    rollouts: Sequence[Rollout], weighted: Sequence[tuple[float, Sequence[float | None]]]
-) -> Group:
+def scored_group(rollouts: Sequence[Rollout], weighted: Sequence[tuple[float, Sequence[float | None]]]) -> Group:
     """Each reward is normalised within the group, and then they are summed by weight."""
     totals, summed = [0.0] * len(rollouts), [0.0] * len(rollouts)
     for weight, rewards in weighted:

@@ -60,13 +60,9 @@ def prepare(
     if training and options.get("temperature") == 0:
         raise UserError("Training needs responses that differ. Give a --temperature above 0.")
     if not isinstance(model, str | os.PathLike):
-        raise UserError(
-            "The model must be a hub name or a folder. A loaded model is for Scorer, with its tokenizer."
-        )
+        raise UserError("The model must be a hub name or a folder. A loaded model is for Scorer, with its tokenizer.")
     model = os.fspath(model)
-    return _prepared(
-        find_model(model, revision), prompt_settings_of_run(Path(model).expanduser()) | dict(options)
-    )
+    return _prepared(find_model(model, revision), prompt_settings_of_run(Path(model).expanduser()) | dict(options))
 
 
 def prepare_loaded(model: Any, tokenizer: Any, options: Mapping[str, Any]) -> Prepared:
@@ -74,8 +70,6 @@ def prepare_loaded(model: Any, tokenizer: Any, options: Mapping[str, Any]) -> Pr
 
 
 def _prepared(source: ModelSource, options: Mapping[str, Any]) -> Prepared:
-    settings = resolve(
-        options, source.config.model_type, has_think_tags(source.tokenizer), source.context_length
-    )
+    settings = resolve(options, source.config.model_type, has_think_tags(source.tokenizer), source.context_length)
     template = Template(source.tokenizer, source.stops, settings.template, settings.prompt_format)
     return Prepared(source, replace(settings, prompt_format="chat" if template.chat else "plain"), template)

@@ -73,9 +73,7 @@ def user_function(target: str) -> Reward:
                 f"{target} raised {error!r} on the answer {rollout.answer!r}. Mend the function."
             ) from error
         if value is not None and not (isinstance(value, Real) and math.isfinite(value)):
-            raise UserError(
-                f"{target} returned {value!r}. It must return a finite number, or None for unknown."
-            )
+            raise UserError(f"{target} returned {value!r}. It must return a finite number, or None for unknown.")
         return None if value is None else float(value)
 
     return lambda group: [call(rollout) for rollout in group]
@@ -127,7 +125,5 @@ def reward_mix(settings: Settings, judged: Reward) -> list[tuple[Term, Reward]]:
     }
     terms = parse_mix(settings.reward)
     if settings.judge is None and any(term.name == "judge" for term in terms):
-        raise UserError(
-            "The judge reward needs a judge. Add --judge MODEL, and --judge-url URL if a server has it."
-        )
+        raise UserError("The judge reward needs a judge. Add --judge MODEL, and --judge-url URL if a server has it.")
     return [(term, built_in.get(term.name) or user_function(term.name)) for term in terms]

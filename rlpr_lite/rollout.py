@@ -83,9 +83,7 @@ class Sampler:
         if cut_off and not tagged and "\\boxed" not in text:
             answer = None  # the text after </think> is not an answer yet
         well_formed = self.template.is_well_formed(text)
-        return Rollout(
-            problem, prompt, completion, text, cut_off, tagged, well_formed, answer is not None, answer
-        )
+        return Rollout(problem, prompt, completion, text, cut_off, tagged, well_formed, answer is not None, answer)
 
     def splices(self, rollout: Rollout) -> list[Splice]:
         if not (rollout.tagged or self.settings.close):
@@ -102,9 +100,7 @@ class Sampler:
                 self.template.prompt(problem),
                 longest_reference(self.template, problem) + ANSWER_TOKENS,
             )
-            rows += [
-                (problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)
-            ]
+            rows += [(problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)]
         room = budget + CLOSING_TOKENS + max((answer_room for _, _, answer_room in rows), default=0)
         length = room + max((len(request.context) for _, request, _ in rows), default=0)
         for part in engine.plan.waves(rows, length):
@@ -154,9 +150,7 @@ class Sampler:
                 requests[row] = Request(context + opening, rooms[row], seed=0)
         completions = wave.sample(requests, 0.0, self._answer_stops) if requests else {}
         answers = {row: _first_answer(self.template.text(each.tokens)) for row, each in completions.items()}
-        return [
-            replace(rollout, answer=answers.get(row, rollout.answer)) for row, rollout in enumerate(rollouts)
-        ]
+        return [replace(rollout, answer=answers.get(row, rollout.answer)) for row, rollout in enumerate(rollouts)]
 
     @cached_property
     def _answer_stops(self) -> frozenset[int]:
@@ -166,7 +160,4 @@ class Sampler:
 
 
 def _first_answer(text: str) -> str | None:
-    return (
-        re.split(r"\n|</|<answer>", text.lstrip().removeprefix(ANSWER).lstrip(), maxsplit=1)[0].strip()
-        or None
-    )
+    return re.split(r"\n|</|<answer>", text.lstrip().removeprefix(ANSWER).lstrip(), maxsplit=1)[0].strip() or None

@@ -34,9 +34,7 @@ def written_whole(path: Path) -> Iterator[Path]:
             _remove(path)
         partial.replace(path)
     except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error}. Free some space or mend the folder, then try again."
-        ) from error
+        raise UserError(f"Cannot write {path}: {error}. Free some space or mend the folder, then try again.") from error
     finally:
         _remove(partial)
 
@@ -91,9 +89,7 @@ class RunFolder:
                 f"Another process is training in {self.path}. Wait for it, or choose another --out."
             ) from None
         except OSError as error:
-            raise UserError(
-                f"Cannot write to {self.path}: {error.strerror}. Choose another --out."
-            ) from error
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
         try:
             yield
         finally:
@@ -108,9 +104,7 @@ class RunFolder:
             with (self.path / name).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")
         except OSError as error:
-            raise UserError(
-                f"Cannot write {self.path / name}: {error}. Free some space, then add --resume."
-            ) from error
+            raise UserError(f"Cannot write {self.path / name}: {error}. Free some space, then add --resume.") from error
 
     def lines(self, name: str) -> list[dict[str, Any]]:
         """The whole lines of a log."""
@@ -144,9 +138,7 @@ def model_of_run(path: Path) -> str:
     if run.config() is None:
         return str(path)
     if not run.adapter.is_dir():
-        raise UserError(
-            f"The run in {path} has no adapter yet. Finish it with the same train command and --resume."
-        )
+        raise UserError(f"The run in {path} has no adapter yet. Finish it with the same train command and --resume.")
     return str(run.adapter)
 
 

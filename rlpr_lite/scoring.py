@@ -48,9 +48,7 @@ class Scorer:
     def __init__(self, model: Any, tokenizer: Any = None, **options: Any) -> None:
         """`model` is a name or folder to load, or a loaded model, whose later updates are followed."""
         options = given(options, SCORE_OPTIONS)
-        self._prepared = (
-            prepare(model, options) if tokenizer is None else prepare_loaded(model, tokenizer, options)
-        )
+        self._prepared = prepare(model, options) if tokenizer is None else prepare_loaded(model, tokenizer, options)
         self._answer_column = options.get("answer_column", "answer")
         self._baselines: dict[Problem, Baselines] = {}
 
@@ -60,17 +58,13 @@ class Scorer:
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float]:
         """TRL's call: texts or conversations, and the dataset's other columns, the references among them."""
         if self._answer_column not in columns:
-            raise UserError(
-                f"The dataset has no {self._answer_column!r} column. Give Scorer an answer_column."
-            )
+            raise UserError(f"The dataset has no {self._answer_column!r} column. Give Scorer an answer_column.")
         rows = [
             {"prompt": prompt, "answer": answer}
             for prompt, answer in zip(prompts, columns[self._answer_column], strict=True)
         ]
         responses = [each if isinstance(each, str) else each[-1]["content"] for each in completions]
-        return [
-            scored.reward for scored in self.score_all(read_problems(rows, keep_every_row=True), responses)
-        ]
+        return [scored.reward for scored in self.score_all(read_problems(rows, keep_every_row=True), responses)]
 
     def score_all(
         self, problems: Sequence[Problem], responses: Sequence[str], entropy: bool = False
@@ -96,27 +90,17 @@ class Scorer:
 
     def _scored(self, rollouts: list[Rollout], entropy: bool) -> Iterator[Scored]:
         sampler = self._sampler
-        if new := list(
-            {rollout.problem: None for rollout in rollouts if rollout.problem not in self._baselines}
-        ):
+        if new := list({rollout.problem: None for rollout in rollouts if rollout.problem not in self._baselines}):
             self._baselines |= zip(new, sampler.baselines(new), strict=True)
         splices = [sampler.splices(rollout) for rollout in rollouts]
-        own = [
-            Span(each.prompt, each.completion.tokens) if entropy and each.text else None for each in rollouts
-        ]
+        own = [Span(each.prompt, each.completion.tokens) if entropy and each.text else None for each in rollouts]
         spans = list(dict.fromkeys([*(splice.span for row in splices for splice in row), *filter(None, own)]))
         readings = dict(zip(spans, sampler.policy.engine.read(spans), strict=True))
         for rollout, row, response in zip(rollouts, splices, own, strict=True):
-            references = tuple(
-                Reference(splice, probabilities(readings[splice.span].log_probs)) for splice in row
-            )
+            references = tuple(Reference(splice, probabilities(readings[splice.span].log_probs)) for splice in row)
             rollout = replace(rollout, references=references, baselines=self._baselines[rollout.problem])
             (reward,) = rewards.probability([rollout], sampler.settings.debias)
-            tokens = (
-                rollout.best_reference.pieces(sampler.policy.tokenizer.decode)
-                if rollout.best_reference
-                else []
-            )
+            tokens = rollout.best_reference.pieces(sampler.policy.tokenizer.decode) if rollout.best_reference else []
             mean_entropy = fmean(readings[response].entropies) if response else None
             yield Scored(rollout.r, rollout.r_base, reward, tokens, mean_entropy, rollout)
 
@@ -127,9 +111,7 @@ class Scores:
     quality: RewardQuality | None  # if the rows say which responses are correct
 
 
-def score(
-    model: str | Path, file: Source, *, on_progress: OnProgress | None = None, **options: Any
-) -> Scores:
+def score(model: str | Path, file: Source, *, on_progress: OnProgress | None = None, **options: Any) -> Scores:
     """Score rows of question, answer and response, in order."""
     problems = read_problems(file, keep_every_row=True, **columns(given(options, SCORE_OPTIONS)))
     extras = [{name.strip().lower(): value for name, value in problem.extra.items()} for problem in problems]
@@ -141,11 +123,7 @@ def score(
         rows.append(scored)
         if on_progress is not None:
             on_progress("Scoring", len(rows), len(problems))
-    graded = [
-        (row.rollout, row.entropy, label)
-        for row, label in zip(rows, labels, strict=True)
-        if label is not None
-    ]
+    graded = [(row.rollout, row.entropy, label) for row, label in zip(rows, labels, strict=True) if label is not None]
     return Scores(rows, reward_quality(graded) if labelled else None)
 
 

@@ -57,9 +57,7 @@ class Template:
             first = self._tokenizer.encode(_ANCHOR)[:1]
             return (*(first if first == [self._tokenizer.bos_token_id] else ()), *self._encode(text))
         turns = {"system": system, "user": user} if system and self._takes_system else {"user": system + user}
-        return self._encode(
-            self._render([{"role": role, "content": "\n\n".join(turns[role])} for role in turns])
-        )
+        return self._encode(self._render([{"role": role, "content": "\n\n".join(turns[role])} for role in turns]))
 
     def text(self, tokens: Tokens) -> str:
         return self._tokenizer.decode(self._without_stop(tokens), clean_up_tokenization_spaces=False)
@@ -67,14 +65,10 @@ class Template:
     def response_tokens(self, text: str) -> Tokens:
         """For a response that we did not sample. Its think tags are tags; other control tokens are text."""
         parts = re.split(f"({THINK}|{END_THINK})", text)
-        return self._encode(
-            "".join(part if part in (THINK, END_THINK) else self._quoted(part) for part in parts)
-        )
+        return self._encode("".join(part if part in (THINK, END_THINK) else self._quoted(part) for part in parts))
 
     def is_well_formed(self, text: str) -> bool:
-        expected = (
-            [ANSWER, END_ANSWER] if self._style == "nothink" else [THINK, END_THINK, ANSWER, END_ANSWER]
-        )
+        expected = [ANSWER, END_ANSWER] if self._style == "nothink" else [THINK, END_THINK, ANSWER, END_ANSWER]
         return re.findall("|".join(expected), self._lead + text) == expected
 
     def closing(self, prompt: Tokens, response: Tokens, opener: str = ANSWER) -> tuple[Tokens, Tokens]:
@@ -82,9 +76,7 @@ class Template:
         response, text = self._without_stop(response), self.text(response)
         reasoning, tag, _ = text.partition(ANSWER)
         if tag:
-            kept = bisect_left(
-                range(len(response)), True, key=lambda count: ANSWER in self.text(response[:count])
-            )
+            kept = bisect_left(range(len(response)), True, key=lambda count: ANSWER in self.text(response[:count]))
             while not reasoning.startswith(before := self.text(response[:kept])):
                 kept -= 1
             # A token may hold both the end of the reasoning and the start of the tag.
@@ -136,16 +128,12 @@ class Template:
 
     def _turn_end(self) -> Tokens:
         """The control token after an assistant's message, if there is one."""
-        turn = self._render(
-            [{"role": "user", "content": "?"}, {"role": "assistant", "content": _SEAM}], reply=False
-        )
+        turn = self._render([{"role": "user", "content": "?"}, {"role": "assistant", "content": _SEAM}], reply=False)
         control = self._controls.search(turn.rpartition(_SEAM)[2])
         return (self._tokenizer.convert_tokens_to_ids(control[0]),) if control else ()
 
     def _keeps_system_message(self) -> bool:
         try:
-            return _SEAM in self._render(
-                [{"role": "system", "content": _SEAM}, {"role": "user", "content": "?"}]
-            )
+            return _SEAM in self._render([{"role": "system", "content": _SEAM}, {"role": "user", "content": "?"}])
         except TemplateError:
             return False

@@ -41,9 +41,7 @@ def test_check_reports_the_data_and_the_command_to_run(tiny_model, tmp_path):
     file = tmp_path / "my rows.csv"
     file.write_text("question,answer\nIs it Paris or Rome?,Paris\nIs 12.5 odd?,12\nWhy?,so\nWhy?,so\n")
     model = tiny_model("llama", stops=0)
-    result = rlpr_lite.check(
-        model, file, max_new_tokens=5, filter=False, steps=10, holdout=0, dtype="float32"
-    )
+    result = rlpr_lite.check(model, file, max_new_tokens=5, filter=False, steps=10, holdout=0, dtype="float32")
     assert (
         result.data.rows,
         result.data.duplicates,
@@ -51,9 +49,7 @@ def test_check_reports_the_data_and_the_command_to_run(tiny_model, tmp_path):
         result.data.commonest_answer,
     ) == (4, 1, 0.25, 0.5)
     assert result.outlook == "unlikely" and result.trial.base.problems == 4 and result.trial.r > 0
-    assert (
-        result.cost.minutes == pytest.approx(10 * result.cost.step_seconds / 60) and result.cost.gigabytes > 0
-    )
+    assert result.cost.minutes == pytest.approx(10 * result.cost.step_seconds / 60) and result.cost.gigabytes > 0
     assert shlex.split(result.command)[:8] == [
         "rlpr-lite",
         "train",

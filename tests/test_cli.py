@@ -57,24 +57,13 @@ def test_train_eval_compare_score_and_check(cli, tiny_model):
     (run,) = Path("runs").iterdir()
 
     for name, model in (("base", tiny_model()), ("trained", run)):
-        code, out, _ = cli(
-            "eval", model, "data.jsonl", "--samples", 2, "--out", f"{name}.jsonl", "--json", *SMALL
-        )
+        code, out, _ = cli("eval", model, "data.jsonl", "--samples", 2, "--out", f"{name}.jsonl", "--json", *SMALL)
         assert code == 0 and 0 <= json.loads(out)["accuracy"] <= 1
-    assert (
-        "answered unaided"
-        in cli("eval", run, "data.jsonl", "--samples", 2, "--out", "trained.jsonl", *SMALL)[1]
-    )
-    assert {"srr", "ndr", "sds", "nscr"} < set(
-        json.loads(cli("compare", "base.jsonl", "trained.jsonl", "--json")[1])
-    )
+    assert "answered unaided" in cli("eval", run, "data.jsonl", "--samples", 2, "--out", "trained.jsonl", *SMALL)[1]
+    assert {"srr", "ndr", "sds", "nscr"} < set(json.loads(cli("compare", "base.jsonl", "trained.jsonl", "--json")[1]))
     _, out, err = cli("score", run, "data.jsonl")
-    assert [set(json.loads(line)) for line in out.splitlines()] == [
-        {"r", "r_base", "reward"}
-    ] * 12 and "ROC-AUC" in err
-    assert (
-        cli("check", run, "data.jsonl", "--rows", 2, *SMALL)[1].splitlines()[-1].startswith("rlpr-lite train")
-    )
+    assert [set(json.loads(line)) for line in out.splitlines()] == [{"r", "r_base", "reward"}] * 12 and "ROC-AUC" in err
+    assert cli("check", run, "data.jsonl", "--rows", 2, *SMALL)[1].splitlines()[-1].startswith("rlpr-lite train")
 
 
 def test_a_second_run_gets_a_folder_of_its_own(cli, tiny_model):
@@ -114,9 +103,7 @@ def test_mistakes_are_named_before_any_weights_load(cli, tiny_model, monkeypatch
     transformers.BertConfig().save_pretrained("encoder")
     code, out, err = cli(*words.format(model=model).split())
     error = err[err.index("Error: ") :]
-    assert (
-        (code, out) == (2, "") and message in error and error.count("\n") <= 2 and not Path("runs").exists()
-    )
+    assert (code, out) == (2, "") and message in error and error.count("\n") <= 2 and not Path("runs").exists()
 
 
 def test_the_terminal_shows_a_sample_and_users_text_stays_text(cli, tiny_model, monkeypatch):
@@ -146,9 +133,4 @@ def test_light_commands_import_no_torch(words):
         [sys.executable, "-X", "importtime", "cli.py", *words], cwd=ROOT, capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert (
-        done.returncode == 0
-        and done.stdout
-        and "typer" in imported
-        and not imported & {"torch", "transformers"}
-    )
+    assert done.returncode == 0 and done.stdout and "typer" in imported and not imported & {"torch", "transformers"}

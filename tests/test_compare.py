@@ -51,9 +51,7 @@ def test_other_outcomes_are_named(counts, outcome):
 
 def test_failed_judgements_are_not_losses():
     base = [Result(name, (True, True)) for name in "abc"]
-    comparison = compare(
-        base, [Result("a", (True, None)), Result("b", (None, None)), Result("c", (False, None))]
-    )
+    comparison = compare(base, [Result("a", (True, None)), Result("b", (None, None)), Result("c", (False, None))])
     assert (comparison.base.accuracy, comparison.trained.accuracy) == (1, 0.5)
     assert (comparison.ungraded, comparison.undecided, comparison.lost) == (4, 2, ())
     assert "4 ungraded" in comparison.verdict

@@ -5,8 +5,8 @@ import logging
 
 import pytest
 
-from rlpr_lite.reader import read_problems
 from rlpr_lite.errors import UserError
+from rlpr_lite.reader import read_problems
 from rlpr_lite.records import Problem
 
 

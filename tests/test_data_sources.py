@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from rlpr_lite.cli.data import data
-from rlpr_lite.reader import read_problems
 from rlpr_lite.errors import UserError
+from rlpr_lite.reader import read_problems
 from rlpr_lite.records import Problem
 
 ROWS = [{"question": "Bond, James?", "answer": "007"}, {"question": "Café\nprice?", "answer": "1.50"}]
@@ -245,10 +245,7 @@ def test_a_boxed_answer_is_recovered_whole(answer):
 
 keys = st.sampled_from(["role", "content", "text", "label", "type", "A"])
 values = st.recursive(
-    st.none()
-    | st.integers(-1, 3)
-    | st.floats()
-    | st.sampled_from(["user", "assistant", "A", "", "['x", "text"]),
+    st.none() | st.integers(-1, 3) | st.floats() | st.sampled_from(["user", "assistant", "A", "", "['x", "text"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3),
     max_leaves=6,
 )

@@ -32,16 +32,11 @@ def roll_out(sampler, size=4, answer=True):
 def assert_plain(sampler, rollouts, tolerance=2e-4):
     model = sampler.policy.model
     for rollout in rollouts:
-        sampled = tiny.plain_log_probs(
-            model, rollout.prompt, rollout.completion.tokens, sampler.settings.temperature
-        )
+        sampled = tiny.plain_log_probs(model, rollout.prompt, rollout.completion.tokens, sampler.settings.temperature)
         assert rollout.completion.log_probs == approx(sampled, abs=tolerance)
 
         def best_mean(response, rollout=rollout):
-            spans = [
-                each.span
-                for each in sampler.template.splices(rollout.prompt, response, rollout.problem.answers)
-            ]
+            spans = [each.span for each in sampler.template.splices(rollout.prompt, response, rollout.problem.answers)]
             return max(fmean(map(math.exp, tiny.plain_log_probs(model, s.context, s.targets))) for s in spans)
 
         assert rollout.r == approx(best_mean(rollout.completion.tokens), rel=tolerance)
@@ -145,9 +140,7 @@ def test_the_reference_is_scored_without_reading_the_reasoning_again(tiny_model)
 def test_rollouts_go_through_generate(tiny_model, monkeypatch):
     sampler = tiny.sampler(tiny_model())
     calls, generate = [], sampler.policy.inner.generate
-    monkeypatch.setattr(
-        sampler.policy.inner, "generate", lambda *a, **k: calls.append(k) or generate(*a, **k)
-    )
+    monkeypatch.setattr(sampler.policy.inner, "generate", lambda *a, **k: calls.append(k) or generate(*a, **k))
     roll_out(sampler, answer=False)
     assert len(calls) == 1 and callable(calls[0]["custom_generate"])
 
@@ -171,9 +164,7 @@ def test_samples_follow_the_whole_distribution_whatever_the_checkpoint_asks(tiny
         drawn = wave.sample({row: Request((9, 9), 1, seed=row) for row in range(3000)}, 1.0, ())
     with torch.no_grad():
         expected = tiny.plain_distribution(sampler.policy.model, (9, 9), (0,))[0].exp() * 3000
-    counts = torch.bincount(
-        torch.tensor([each.tokens[0] for each in drawn.values()]), minlength=len(expected)
-    )
+    counts = torch.bincount(torch.tensor([each.tokens[0] for each in drawn.values()]), minlength=len(expected))
     chi_square = ((counts - expected) ** 2 / expected).sum()
     assert (counts > 0).sum() > 250 and chi_square < 1.25 * len(expected)
 
@@ -196,15 +187,12 @@ def test_long_trees_with_many_branches_equal_the_plain_forward(tiny_model, famil
     policy, draw = tiny.sampler(tiny_model(family)).policy, random.Random(0)
     trunk = tuple(draw.choices(range(300), k=300))
     spans = [
-        Span(trunk[: draw.randint(1, 300)], tuple(draw.choices(range(300), k=draw.randint(1, 150))))
-        for _ in range(9)
+        Span(trunk[: draw.randint(1, 300)], tuple(draw.choices(range(300), k=draw.randint(1, 150)))) for _ in range(9)
     ]
     spans += [spans[0], Span(trunk[:5], trunk[5:9]), Span((1,), (2,))]
     for span, reading in zip(spans, policy.engine.read(spans), strict=True):
         plain = tiny.plain_distribution(policy.model, span.context, span.targets).detach()
-        assert reading.log_probs == approx(
-            tiny.plain_log_probs(policy.model, span.context, span.targets), abs=2e-4
-        )
+        assert reading.log_probs == approx(tiny.plain_log_probs(policy.model, span.context, span.targets), abs=2e-4)
         assert reading.entropies == approx((-plain.exp() * plain).sum(-1).tolist(), abs=2e-4)
 
 
@@ -214,9 +202,7 @@ def test_long_trees_with_many_branches_equal_the_plain_forward(tiny_model, famil
     st.integers(1, 30),
 )
 def test_a_tree_holds_each_prefix_once_and_batches_keep_their_budget(sequences, budget):
-    assert sorted(index for batch in batches(sequences, budget) for index in batch) == list(
-        range(len(sequences))
-    )
+    assert sorted(index for batch in batches(sequences, budget) for index in batch) == list(range(len(sequences)))
     for batch in batches(sequences, budget):
         own = [sequences[index] for index in batch]
         tree = Tree(own, 4, True, torch.device("cpu"))

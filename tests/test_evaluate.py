@@ -68,9 +68,7 @@ def test_the_closed_answer_is_the_greedy_continuation(tiny_model):
 )
 def test_what_counts_as_answering_unaided(tiny_model, text, cut_off, answer):
     sampler = tiny.sampler(tiny_model())
-    rollout = sampler.parse(
-        tiny.PROBLEMS[0], (1,), Completion(sampler.template.response_tokens(text), ()), cut_off
-    )
+    rollout = sampler.parse(tiny.PROBLEMS[0], (1,), Completion(sampler.template.response_tokens(text), ()), cut_off)
     assert (rollout.answer, rollout.unaided) == (answer, answer is not None)
 
 
@@ -89,8 +87,7 @@ def test_the_judge_hears_only_what_the_rules_reject_and_its_failures_are_not_wro
     def complete(prompts):
         asked.extend(prompts)
         return [
-            next((reply for answer, reply in replies.items() if f'"{answer}"' in prompt), None)
-            for prompt in prompts
+            next((reply for answer, reply in replies.items() if f'"{answer}"' in prompt), None) for prompt in prompts
         ]
 
     monkeypatch.setattr(grading, "local_judge", lambda *_: complete)
@@ -100,10 +97,7 @@ def test_the_judge_hears_only_what_the_rules_reject_and_its_failures_are_not_wro
         sampler.parse(tiny.PROBLEMS[0], (1,), Completion(sampler.template.response_tokens(text), ()), False)
         for text in texts
     ]
-    assert (
-        grading.Grader(Settings(judge="any"))(rollouts) == [True, True, False, None, False]
-        and len(asked) == 3
-    )
+    assert grading.Grader(Settings(judge="any"))(rollouts) == [True, True, False, None, False] and len(asked) == 3
 
 
 def test_a_local_judge_replies_as_greedy_generate_does(tiny_model):
@@ -115,7 +109,5 @@ def test_a_local_judge_replies_as_greedy_generate_does(tiny_model):
     output = policy.model.generate(**inputs, max_new_tokens=8, do_sample=False, eos_token_id=3)[
         0, inputs["input_ids"].shape[1] :
     ]
-    replies = grading.local_judge(str(folder), Settings(dtype="float32", device="cpu"))(
-        ["Is it?", "word " * 900]
-    )
+    replies = grading.local_judge(str(folder), Settings(dtype="float32", device="cpu"))(["Is it?", "word " * 900])
     assert replies == [policy.tokenizer.decode(output, skip_special_tokens=True), None]

@@ -20,13 +20,9 @@ def test_example_data_cannot_be_answered_by_rote(name):
 
 def test_the_scorer_is_a_trl_reward_function(tiny_model, tmp_path):
     pytest.importorskip("trl")
-    trainer = runpy.run_path(EXAMPLES / "trl_reward.py")["main"](
-        str(tiny_model()), tiny.ROWS, 2, str(tmp_path)
-    )
+    trainer = runpy.run_path(EXAMPLES / "trl_reward.py")["main"](str(tiny_model()), tiny.ROWS, 2, str(tmp_path))
     logged = [
-        line["rewards/probability/mean"]
-        for line in trainer.state.log_history
-        if "rewards/probability/mean" in line
+        line["rewards/probability/mean"] for line in trainer.state.log_history if "rewards/probability/mean" in line
     ]
     assert len(logged) == 2 and max(logged) > 0
     assert any(weight.any() for name, weight in trainer.model.named_parameters() if "lora_B" in name)

@@ -30,9 +30,7 @@ def traced(step):
 def outcomes(sampler):
     groups = sampler.groups(tiny.PROBLEMS, [1, 2, 3], 4, [((0.0,),)] * 3, answer=True)
     rollouts = [rollout for group in groups for rollout in group]
-    return [(each.completion.tokens, each.answer) for each in rollouts], approx(
-        [each.r for each in rollouts], rel=1e-3
-    )
+    return [(each.completion.tokens, each.answer) for each in rollouts], approx([each.r for each in rollouts], rel=1e-3)
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)

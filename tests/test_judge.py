@@ -276,9 +276,7 @@ def served(tmp_path):
     command += ["--dtype", "float32", "--host", "127.0.0.1", "--port", "0"]
     log = tmp_path / "serve.log"
     with log.open("w") as out:
-        process = subprocess.Popen(
-            command, env=os.environ | offline, stdout=out, stderr=out, start_new_session=True
-        )
+        process = subprocess.Popen(command, env=os.environ | offline, stdout=out, stderr=out, start_new_session=True)
     try:
         deadline = time.monotonic() + 180
         while not (ready := re.search(r"running on (http://127\.0\.0\.1:\d+) ", log.read_text())):

@@ -173,9 +173,7 @@ def test_copying_the_question_is_not_answering(question, reference, right, wrong
 
 @pytest.mark.parametrize("answers", [("B",), ("Venus",), ("B", "Venus")])
 def test_multiple_choice(answers):
-    problem = Problem(
-        "Which is hottest?\nA. Mars\nB. Venus\nC. Earth", answers, None, ("Mars", "Venus", "Earth")
-    )
+    problem = Problem("Which is hottest?\nA. Mars\nB. Venus\nC. Earth", answers, None, ("Mars", "Venus", "Earth"))
     right = ["B", "b", "(B)", "B.", "B. Venus", "Option B", "The answer is B", "venus",
              "Venus is hottest", "B Venus", "Venus (B)", "The hottest is B."]  # fmt: skip
     wrong = ["A", "Mars", "A. Venus", "B. Mars", "A or B", "B, C", "B. Venus C. Earth", "Venus, Mars",

@@ -28,14 +28,9 @@ def test_a_short_run_whose_adapter_plain_peft_loads(tmp_path):
         filter=False,
         lr=2e-3,
     )
-    assert (
-        all(line["r"] > 0 and line["gap"] < 0.1 for line in run.metrics)
-        and "held-out accuracy" in run.verdict
-    )
+    assert all(line["r"] > 0 and line["gap"] < 0.1 for line in run.metrics) and "held-out accuracy" in run.verdict
 
-    sampler = prepare(
-        run, {"dtype": "float32", "device": "cpu", "max_new_tokens": 12, "temperature": 1.0}
-    ).load()
+    sampler = prepare(run, {"dtype": "float32", "device": "cpu", "max_new_tokens": 12, "temperature": 1.0}).load()
     assert isinstance(sampler.policy.engine, FastEngine)
     ((rollout,),) = sampler.groups(tiny.PROBLEMS[:1], [0], 1, answer=False)
     model = AutoPeftModelForCausalLM.from_pretrained(run.adapter, dtype=torch.float32)

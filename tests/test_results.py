@@ -43,9 +43,7 @@ def test_odd_text_survives_in_a_new_folder(tmp_path):
 
 
 def test_id_and_correct_suffice(path):
-    path.write_text(
-        '\ufeff{"id": 7, "correct": [1, 0], "samples": 2}\r\n\n{"id": "b", "correct": [true]}', "utf-8"
-    )
+    path.write_text('\ufeff{"id": 7, "correct": [1, 0], "samples": 2}\r\n\n{"id": "b", "correct": [true]}', "utf-8")
     results = read_results(path)
     assert results == [Result("7", (True, False)), Result("b", (True,))]
     assert summarise(results).mean_tokens is None

@@ -81,9 +81,7 @@ def test_bad_rewards_are_named(reward, message):
 
 def test_a_users_function(tmp_path):
     file = tmp_path / "mine.py"
-    file.write_text(
-        "def size(r): return len(r.text)\ndef word(r): return 'yes'\ndef broken(r): return 1 / 0\n"
-    )
+    file.write_text("def size(r): return len(r.text)\ndef word(r): return 'yes'\ndef broken(r): return 1 / 0\n")
     assert rewards.user_function(f"{file}:size")([BARE]) == [4.0]
     for name, message in (
         ("word", "finite number"),

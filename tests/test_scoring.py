@@ -50,10 +50,7 @@ def test_a_loaded_models_updates_move_r_and_not_r_base(tiny_model):
 
 
 def test_rows_keep_their_order_and_the_best_answer_counts(tiny_model):
-    rows = [
-        {"question": "Why?", "answer": answer, "response": "Hmm"}
-        for answer in ("東京", "4", ["4", "東京"]) * 30
-    ]
+    rows = [{"question": "Why?", "answer": answer, "response": "Hmm"} for answer in ("東京", "4", ["4", "東京"]) * 30]
     rows.append({"question": "Why?", "answer": "4", "response": ""})
     scores = rlpr_lite.score(tiny_model(), rows, **OPTIONS)
     first, second, both = (row.r for row in scores.rows[:3])
@@ -65,9 +62,7 @@ def test_rows_keep_their_order_and_the_best_answer_counts(tiny_model):
 
 def test_labels_give_auc_within_each_question(tiny_model):
     rows = [
-        {"question": f"Why {n}?", "answer": "4", "response": text}
-        for n in range(3)
-        for text in ("a", "4", "c c c")
+        {"question": f"Why {n}?", "answer": "4", "response": text} for n in range(3) for text in ("a", "4", "c c c")
     ]
     r = [row.r for row in rlpr_lite.score(tiny_model(), rows, **OPTIONS).rows]
     labels = [r[0:3].index(max(r[0:3])), 3 + r[3:6].index(min(r[3:6]))]  # AUC 1, AUC 0, and no right response

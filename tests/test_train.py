@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
-from statistics import fmean
 
 import datasets
 import pytest
@@ -23,6 +22,7 @@ from rlpr_lite.prepare import prepare
 from rlpr_lite.rollout import Sampler
 from rlpr_lite.run import RunFolder
 from rlpr_lite.training.optimiser import Optimiser
+from rlpr_lite.training.teaching import lessons
 
 SMALL = dict(
     steps=3,
@@ -48,10 +48,7 @@ def train(tiny_model, tmp_path):
 def outcome(path):
     """All that a run leaves, but for its timings."""
     weights = load_file(path / "adapter" / "adapter_model.safetensors")
-    metrics = [
-        {k: v for k, v in line.items() if "seconds" not in k}
-        for line in RunFolder(path).lines("metrics.jsonl")
-    ]
+    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in RunFolder(path).lines("metrics.jsonl")]
     return (
         {name: weight.tolist() for name, weight in weights.items()},
         metrics,
@@ -63,16 +60,10 @@ def outcome(path):
 def test_a_run_folder_has_a_plain_peft_adapter_on_every_linear_layer(train, tiny_model, family):
     run = train(model=tiny_model(family), filter=False)
     config = json.loads((run.path / "config.json").read_text())
-    assert (
-        config["format_version"] == 1
-        and config["settings"]["rank"] == 4
-        and "transformers" in config["versions"]
-    )
+    assert config["format_version"] == 1 and config["settings"]["rank"] == 4 and "transformers" in config["versions"]
     lines = RunFolder(run.path).lines("metrics.jsonl")
     assert [line["step"] for line in lines] == [1, 2, 3]
-    assert all(
-        line["seconds"] > 0 and 8 <= line["completion_tokens"] <= 80 and "reward" in line for line in lines
-    )
+    assert all(line["seconds"] > 0 and 8 <= line["completion_tokens"] <= 80 and "reward" in line for line in lines)
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny_model(family)), run.adapter)
     ups = [weight for name, weight in model.named_parameters() if "lora_B" in name]
     assert len(ups) == (8 if family in ("gpt2", "phi3") else 14) and all(weight.any() for weight in ups)
@@ -87,39 +78,54 @@ def test_a_path_a_list_and_a_dataset_train_alike(train, tmp_path):
     assert others == [first, first] and outcome(train("other", seed=1).path) != first
 
 
+TOY = [{"question": f"Say {word}.", "answer": letter} for word, letter in (("1", "w"), ("2", "x"), ("3", "y"))]
+
+
+@pytest.fixture(scope="module")
+def guesser(tiny_model, tmp_path_factory):
+    """A model whose reasoning is a letter, the right one two times in five, and whose answer is that letter."""
+    source = tiny_model("llama", stops=0, initializer_range=0.08, attention_dropout=0.0)
+    prepared, model = prepare(source, {}), AutoModelForCausalLM.from_pretrained(source)
+    pairs = [(problem, letter) for problem in rlpr_lite.data(TOY) for letter in "wxyz" + problem.answers[0]]
+    encode = prepared.template.response_tokens
+    inputs = torch.tensor([(*prepared.template.prompt(p), *encode(f"{c}<answer> {c} </answer>"), 3) for p, c in pairs])
+    optimiser = torch.optim.Adam(model.parameters(), 5e-3)
+    for _ in range(250):
+        model(inputs, labels=inputs).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    model.save_pretrained(folder := tmp_path_factory.mktemp("guesser"))
+    prepared.source.tokenizer.save_pretrained(folder)
+    return folder
+
+
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_a_tiny_model_learns_from_the_probability_reward_and_not_from_shuffled_rewards(
-    train, tiny_model, monkeypatch, shuffled
+def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_not(
+    train, guesser, monkeypatch, shuffled
 ):
-    """Reasoning is all that is trained, so r rises only if the model finds reasoning that favours the reference."""
     if shuffled:
         draw, advantages = random.Random(0), grpo.advantages
-        monkeypatch.setattr(
-            grpo, "advantages", lambda rewards: draw.sample(advantages(rewards), len(rewards))
-        )
-    model = tiny_model("llama", stops=0)
-    rows = [{"question": f"Say {number}.", "answer": "Paris"} for number in range(8)]
-    options = dict(
-        steps=40,
-        group_size=16,
-        max_new_tokens=3,
-        lr=1e-2,
-        temperature=1.0,
-        closing_weight=0,
-        reference_weight=0,
-        debias=False,
+        monkeypatch.setattr(grpo, "advantages", lambda rewards: draw.sample(advantages(rewards), len(rewards)))
+    options = dict(steps=40, prompts_per_step=3, group_size=16, lr=2e-3, temperature=1.0, updates_per_step=1, refills=0)
+    run = train(model=guesser, data=TOY, closing_weight=0, reference_weight=0, max_new_tokens=16, **options)
+    before, after = (
+        rlpr_lite.eval(each, TOY, samples=64, max_new_tokens=16, dtype="float32") for each in (guesser, run)
     )
-    run = train(model=model, data=rows, **options)
-    base = rlpr_lite.Scorer(model, dtype="float32")
+    assert before.accuracy == approx(0.4, abs=0.1)
+    assert after.accuracy < 0.55 if shuffled else after.accuracy > 0.85, after
 
-    def r_by_the_untrained_model(lines):
-        pairs = [(line["question"], response["text"]) for line in lines for response in line["responses"]]
-        return fmean(base.score(question, "Paris", text).r for question, text in pairs)
 
-    samples = RunFolder(run.path).lines("samples.jsonl")
-    gain = r_by_the_untrained_model(samples[-3:]) / r_by_the_untrained_model(samples[:3])
-    print(gain)
-    assert gain < 1.3 if shuffled else gain > 2
+def test_a_dropped_group_teaches_its_reference_with_no_reasoning_before_it(tiny_model):
+    sampler = tiny.sampler(tiny_model(), closing_weight=0.5, reference_weight=0.25, group_size=4)
+    (rollouts,) = sampler.groups(tiny.PROBLEMS[1:2], [0], 4, [((0.0,),)], answer=False)
+    (lesson,) = lessons([], [grpo.scored_group(rollouts, [(1.0, [0] * 4)])], sampler.template, sampler.settings)
+    taught = {
+        weight: [t for t, w in zip(lesson.span.targets, lesson.weights, strict=True) if w == weight]
+        for weight in lesson.weights
+    }
+    assert lesson.span.context == rollouts[0].prompt
+    decode = sampler.policy.tokenizer.decode
+    assert {weight: decode(taught[weight]) for weight in taught} == {0: "<answer>", 1: " Paris", 0.5: " </answer><end>"}
 
 
 def test_r_base_is_computed_once_a_row(train, monkeypatch):
@@ -135,19 +141,17 @@ def test_dropped_groups_are_refilled_up_to_the_bound(train):
     lines = train(filter_beta=1.0, refills=2, steps=6, debias=False).metrics
     assert all(line["groups"] <= 6 for line in lines)
     assert any(line["groups"] > 2 and line["groups"] * (1 - line["filtered"]) == approx(2) for line in lines)
-    assert [
-        (line["groups"], line["filtered"]) for line in train("all", filter_beta=99.0, refills=2).metrics
-    ] == [(6, 1)] * 3
-    assert [
-        (line["groups"], line["updates"]) for line in train("off", filter=False, updates_per_step=2).metrics
-    ] == [(2, 2)] * 3
+    assert [(line["groups"], line["filtered"]) for line in train("all", filter_beta=99.0, refills=2).metrics] == [
+        (6, 1)
+    ] * 3
+    assert [(line["groups"], line["updates"]) for line in train("off", filter=False, updates_per_step=2).metrics] == [
+        (2, 2)
+    ] * 3
 
 
 def test_when_every_response_is_cut_off_learning_goes_on_and_the_setting_is_named(train, tiny_model, caplog):
     lines = train(model=tiny_model("llama", stops=0), max_new_tokens=3).metrics
-    assert all(line["cut_off"] > 0.8 and line["r"] > 0 for line in lines) and any(
-        line["updates"] for line in lines
-    )
+    assert all(line["cut_off"] > 0.8 and line["r"] > 0 for line in lines) and any(line["updates"] for line in lines)
     assert caplog.text.count("raise --max-new-tokens") == 1
 
 
@@ -172,9 +176,7 @@ def test_the_paper_recipe_by_family(tiny_model, family, expected):
     ) == (4, 11, 0, 0)
 
 
-@pytest.mark.parametrize(
-    "reward", ["likelihood", "rule", "majority", "{file}:size", "rule=1,probability=0.5"]
-)
+@pytest.mark.parametrize("reward", ["likelihood", "rule", "majority", "{file}:size", "rule=1,probability=0.5"])
 def test_each_reward_trains(train, tmp_path, reward):
     file = tmp_path / "mine.py"
     file.write_text("def size(rollout): return len(rollout.text)")
@@ -195,6 +197,7 @@ def test_more_steps_on_resume_equal_one_longer_run(train):
 
 @pytest.mark.parametrize("point", ["optimiser.Optimiser.step", "loop.save_checkpoint", "state.save_file"])
 def test_killed_and_resumed_equals_uninterrupted(train, tiny_model, tmp_path, point):
+    options = SMALL | dict(steps=8, checkpoint_minutes=0)
     script = f"""
 import os, signal, torch, rlpr_lite
 from rlpr_lite.training import loop, optimiser, state
@@ -207,7 +210,7 @@ def dying(*arguments):
         os.kill(os.getpid(), signal.SIGKILL)
     return result
 {point} = dying
-rlpr_lite.train({str(tiny_model())!r}, {tiny.ROWS}, out={str(tmp_path / "killed")!r}, **{SMALL | dict(steps=8, checkpoint_minutes=0)})
+rlpr_lite.train({str(tiny_model())!r}, {tiny.ROWS}, out={str(tmp_path / "killed")!r}, **{options})
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     assert outcome(train("killed", steps=8, resume=True).path) == outcome(train("whole", steps=8).path)
@@ -272,9 +275,7 @@ print(json.dumps((logits / 0.5).log_softmax(-1).tolist()))
     temperature = prepare(tiny_model(), {}).settings.temperature
     tokens = [*rollout.prompt, *rollout.completion.tokens]
     script = script.replace("0.5", str(temperature))
-    table = json.loads(
-        subprocess.check_output([sys.executable, "-c", script], input=json.dumps(tokens), text=True)
-    )
+    table = json.loads(subprocess.check_output([sys.executable, "-c", script], input=json.dumps(tokens), text=True))
     fresh = [table[index - 1][tokens[index]] for index in range(len(rollout.prompt), len(tokens))]
     assert fresh == approx(rollout.completion.log_probs, abs=1e-4)
 

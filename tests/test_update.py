@@ -47,9 +47,7 @@ def naive(sampler, groups):
         for rollout, score, likelihood in zip(group.rollouts, group.scores, likelihoods, strict=True):
             tokens = rollout.completion.tokens
             everything = tiny.plain_distribution(model, rollout.prompt, tokens, settings.temperature)
-            ratio = (
-                everything[range(len(tokens)), list(tokens)] - torch.tensor(rollout.completion.log_probs)
-            ).exp()
+            ratio = (everything[range(len(tokens)), list(tokens)] - torch.tensor(rollout.completion.log_probs)).exp()
             total += torch.max(-score.advantage * ratio, -score.advantage * ratio.clamp(0.8, 1.27)).sum()
             total += settings.entropy_bonus * (everything.exp() * everything).sum()
             count += len(tokens)
@@ -62,9 +60,7 @@ def naive(sampler, groups):
             )
             opening, reference, ending = (part.sum() for part in parts)
             total -= settings.closing_weight * (ending + (0 if rollout.cut_off else opening))
-            total -= (
-                settings.reference_weight * reference * likelihood / (sum(likelihoods) / len(likelihoods))
-            )
+            total -= settings.reference_weight * reference * likelihood / (sum(likelihoods) / len(likelihoods))
     (total / count).backward()
     return (total / count).item(), gradient(sampler.policy)
 
@@ -86,12 +82,8 @@ def test_loss_and_gradient_equal_the_formula(tiny_model, family, options):
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gpt2"])
-@pytest.mark.parametrize(
-    ("tokens", "checkpointing", "stock"), [(1, False, False), (90, True, False), (1, True, True)]
-)
-def test_gradient_is_the_same_however_the_work_is_cut(
-    tiny_model, monkeypatch, family, tokens, checkpointing, stock
-):
+@pytest.mark.parametrize(("tokens", "checkpointing", "stock"), [(1, False, False), (90, True, False), (1, True, True)])
+def test_gradient_is_the_same_however_the_work_is_cut(tiny_model, monkeypatch, family, tokens, checkpointing, stock):
     sampler = tiny.sampler(tiny_model(family), **TAUGHT)
     groups = scored_groups(sampler)
     _, whole = ours(sampler, groups)
@@ -124,10 +116,7 @@ def test_the_first_ratio_is_one_despite_dropout(tiny_model):
 def test_inserted_tokens_get_no_gradient_unless_they_are_taught(tiny_model):
     sampler = tiny.sampler(tiny_model(), closing_weight=0.0, reference_weight=0.0)
     groups = scored_groups(sampler)
-    bare = [
-        replace(group, rollouts=tuple(replace(each, references=()) for each in group.rollouts))
-        for group in groups
-    ]
+    bare = [replace(group, rollouts=tuple(replace(each, references=()) for each in group.rollouts)) for group in groups]
     assert torch.equal(ours(sampler, groups)[1], ours(sampler, bare)[1])
 
 
@@ -138,16 +127,10 @@ def test_a_final_eos_that_is_also_the_pad_token_is_trained(tiny_model):
 
     def ending_in_pad(rollout):
         tokens = (*rollout.completion.tokens[:-1], pad)
-        log_probs = tiny.plain_log_probs(
-            sampler.policy.model, rollout.prompt, tokens, sampler.settings.temperature
-        )
-        return replace(
-            rollout, completion=replace(rollout.completion, tokens=tokens, log_probs=tuple(log_probs))
-        )
+        log_probs = tiny.plain_log_probs(sampler.policy.model, rollout.prompt, tokens, sampler.settings.temperature)
+        return replace(rollout, completion=replace(rollout.completion, tokens=tokens, log_probs=tuple(log_probs)))
 
-    groups = [
-        replace(group, rollouts=tuple(map(ending_in_pad, group.rollouts))) for group in scored_groups(sampler)
-    ]
+    groups = [replace(group, rollouts=tuple(map(ending_in_pad, group.rollouts))) for group in scored_groups(sampler)]
     assert close(ours(sampler, groups)[1], naive(sampler, groups)[1])
 
 
@@ -169,9 +152,7 @@ def test_no_tensor_holds_tokens_times_vocabulary(tiny_model):
 
 def test_the_gap_to_the_sampler_is_corrected_by_a_truncated_weight():
     log_probs = torch.tensor([0.2, 0.2, 0.9]).log().requires_grad_()
-    grpo.clipped_loss(
-        log_probs, torch.tensor([0.2, 0.4, 0.1]).log(), torch.ones(3), on_policy=True
-    ).sum().backward()
+    grpo.clipped_loss(log_probs, torch.tensor([0.2, 0.4, 0.1]).log(), torch.ones(3), on_policy=True).sum().backward()
     assert log_probs.grad.tolist() == approx([-1, -0.5, -2])
 
 
@@ -191,9 +172,7 @@ def test_the_optimiser_is_adamw_on_the_clipped_gradient(tiny_model):
         plain.param_groups[0]["lr"] = lr
         assert ours.step(step) == approx(float(torch.nn.utils.clip_grad_norm_(copies, 1.0)), rel=1e-4)
         plain.step()
-    assert all(
-        torch.allclose(a, b, atol=1e-6) for a, b in zip(copies, sampler.policy.weights.values(), strict=True)
-    )
+    assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(copies, sampler.policy.weights.values(), strict=True))
 
 
 @pytest.mark.parametrize(

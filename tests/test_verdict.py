@@ -12,9 +12,7 @@ from rlpr_lite.training.alerts import alerts
 from rlpr_lite.training.holdout import Examiner, divide
 
 PROBLEMS = [Problem(f"What is {n} + {7 * n}?", (str(8 * n),)) for n in range(400)]
-SMALL = dict(
-    prompts_per_step=2, group_size=4, max_new_tokens=6, rank=4, dtype="float32", device="cpu", lr=1e-2
-)
+SMALL = dict(prompts_per_step=2, group_size=4, max_new_tokens=6, rank=4, dtype="float32", device="cpu", lr=1e-2)
 
 
 def test_three_sets_of_rows_that_share_nothing():
@@ -33,11 +31,7 @@ def test_few_rows_or_none_held_out(count, wanted, sizes):
 
 def test_eval_data_gives_the_verdict_without_the_rows_that_training_has(caplog):
     rows = divide(PROBLEMS[:300], PROBLEMS[290:], Settings())
-    assert (
-        rows.verdict == PROBLEMS[300:]
-        and set(rows.choosing) < set(PROBLEMS[:300])
-        and "10 rows" in caplog.text
-    )
+    assert rows.verdict == PROBLEMS[300:] and set(rows.choosing) < set(PROBLEMS[:300]) and "10 rows" in caplog.text
     with pytest.raises(UserError, match="repeats a training row"):
         divide(PROBLEMS, PROBLEMS[:5], Settings())
 
@@ -124,8 +118,8 @@ HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100
         ({"entropy": 0.05}, [], {"entropy": False}),
         ({"cut_off": 0.9}, [], {"cut off": False}),
         ({"spread": 0.0, "r": 1.0}, [], {"idle": True}),
-({"spread": 0.0, "reward": 0.0, "r": None}, [], {"idle": True}),
-({"spread": 0.0}, [], {}),
+        ({"spread": 0.0, "reward": 0.0, "r": None}, [], {"idle": True}),
+        ({"spread": 0.0}, [], {}),
         ({"reward": 0.4}, [0.2, 0.2, 0.1], {"hollow": False}),
         ({"reward": 0.4}, [0.2, 0.2, 0.1, 0.2, 0.1], {"hollow": True}),
     ],

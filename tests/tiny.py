@@ -59,9 +59,7 @@ def tokenizer(habit="chat", sentencepiece=False, eos="<end>"):
     )
     backend.train_from_iterator(CORPUS, trainer)
     if habit in ("bos", "no system"):
-        backend.post_processor = processors.TemplateProcessing(
-            single="<bos> $A", special_tokens=[("<bos>", 1)]
-        )
+        backend.post_processor = processors.TemplateProcessing(single="<bos> $A", special_tokens=[("<bos>", 1)])
     return PreTrainedTokenizerFast(
         tokenizer_object=backend,
         eos_token=eos,
@@ -75,9 +73,7 @@ def build(family, folder, stops=20, **changes):
     """Windows, caps and dropout are set so that ignoring any of them changes the result."""
     words = tokenizer(HABITS.get(family, "chat"))
     sizes = dict(vocab_size=len(words), hidden_size=32, num_hidden_layers=2, num_attention_heads=4)
-    sizes |= dict(
-        bos_token_id=1, eos_token_id=3, pad_token_id=3, initializer_range=0.2, max_position_embeddings=512
-    )
+    sizes |= dict(bos_token_id=1, eos_token_id=3, pad_token_id=3, initializer_range=0.2, max_position_embeddings=512)
     if family not in ("gpt2", "bloom", "mamba"):
         sizes |= dict(intermediate_size=48, num_key_value_heads=2, head_dim=8, attention_dropout=0.3)
     if family in ("gemma2", "gemma3_text", "mistral", "phi3"):
@@ -123,6 +119,4 @@ def plain_distribution(model, context, targets, temperature=1.0):
 
 def plain_log_probs(model, context, targets, temperature=1.0):
     with torch.no_grad():
-        return plain_distribution(model, context, targets, temperature)[
-            range(len(targets)), list(targets)
-        ].tolist()
+        return plain_distribution(model, context, targets, temperature)[range(len(targets)), list(targets)].tolist()

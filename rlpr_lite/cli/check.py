@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -30,9 +29,7 @@ def check(
 ) -> None:
     """Say in minutes whether training is likely to help, and what it will cost."""
     with counting() as counter:
-        result = rlpr_lite.check(
-            model, source(data), rows=rows, config=config, on_progress=counter, **options
-        )
+        result = rlpr_lite.check(model, source(data), rows=rows, config=config, on_progress=counter, **options)
     if as_json:
         print(json.dumps(asdict(result)))
         return

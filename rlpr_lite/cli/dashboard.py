@@ -46,9 +46,7 @@ class Dashboard:
         title = f"step {report.metrics['step']}  {report.progress:.0%}  ETA {left}"
         figures = _figures(report)
         if errors.is_terminal:
-            table = Columns(
-                [Text.assemble((f"{name} ", "dim"), value) for name, value in figures], padding=(0, 3)
-            )
+            table = Columns([Text.assemble((f"{name} ", "dim"), value) for name, value in figures], padding=(0, 3))
             body = Group(ProgressBar(1, report.progress), "", table, "", _sample(report))
             self._live.update(Group(Panel(body, title=title, title_align="left"), self.counter.bar))
         else:

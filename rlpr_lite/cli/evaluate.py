@@ -22,9 +22,7 @@ if TYPE_CHECKING:
 def eval(
     model: Model,
     data: Data,
-    out: Annotated[
-        Path | None, typer.Option(help="A file for every sample; an unfinished one is resumed.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A file for every sample; an unfinished one is resumed.")] = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:

@@ -49,7 +49,7 @@ def outlook(trial: Trial, data: DataFacts) -> tuple[str, str]:
         if trial.r <= trial.r_base:
             return (
                 "unlikely",
-                f"Training is unlikely to help: {right}, and its reasoning does not make the reference likelier. {larger}",
+                f"Training is unlikely to help: {right}, and reasoning makes the reference no likelier. {larger}",
             )
         return (
             "uncertain",
@@ -70,11 +70,11 @@ def outlook(trial: Trial, data: DataFacts) -> tuple[str, str]:
 
 def remarks(trial: Trial, data: DataFacts) -> Iterator[str]:
     if trial.often_cut_off:
-        yield f"{trial.base.cut_off:.0%} of responses are cut off. More --max-new-tokens lets them finish, and takes longer."
+        yield f"{trial.base.cut_off:.0%} of responses are cut off. More --max-new-tokens lets them finish."
     if data.reference_tokens[0] > 20:
         yield (
-            f"References are long, typically {data.reference_tokens[0]} tokens, so the reward follows their wording, and "
-            "the rules will miss right answers. Shorten them to the final answer, or grade with --judge."
+            f"References are long, typically {data.reference_tokens[0]} tokens, so the reward follows their wording, "
+            "and the rules will miss right answers. Shorten them to the final answer, or grade with --judge."
         )
     if data.given_away > 0.2:
         yield (
@@ -82,6 +82,6 @@ def remarks(trial: Trial, data: DataFacts) -> Iterator[str]:
             "if not, the model can earn reward by copying."
         )
     if data.duplicates > data.rows / 20:
-        yield f"{data.duplicates:,} rows nearly repeat another. They are kept on one side of the held-out split."
+        yield f"{data.duplicates:,} rows nearly repeat another. The held-out split keeps them on one side."
     if data.rows < 120:
-        yield f"With {data.rows} rows, few can be held out, and only a large change will show. Add rows, or --eval-data."
+        yield f"With {data.rows} rows, few can be held out, and only a large change will show. Add rows."

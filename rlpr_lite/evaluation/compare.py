@@ -111,8 +111,7 @@ def _pair(base: dict[str, Result], trained: dict[str, Result]) -> list[tuple[Res
     for name, old in base.items():
         _refuse_unlike(old, trained[name])
     return [
-        (old, replace(trained[name], question=trained[name].question or old.question))
-        for name, old in base.items()
+        (old, replace(trained[name], question=trained[name].question or old.question)) for name, old in base.items()
     ]
 
 

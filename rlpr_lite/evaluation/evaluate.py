@@ -92,12 +92,9 @@ def evaluate(
             yield result_of(name, group, grader(group), label)
 
 
-def result_of(
-    name: str, group: Sequence[Rollout], grades: Sequence[bool | None], label: Mapping[str, Any]
-) -> Result:
+def result_of(name: str, group: Sequence[Rollout], grades: Sequence[bool | None], label: Mapping[str, Any]) -> Result:
     saved = tuple(
-        Sample(each.text, each.answer, len(each.completion.tokens), each.unaided, each.cut_off)
-        for each in group
+        Sample(each.text, each.answer, len(each.completion.tokens), each.unaided, each.cut_off) for each in group
     )
     return Result(name, tuple(grades), group[0].problem.question, group[0].problem.answers, saved, label)
 
@@ -115,9 +112,7 @@ def _identity(source: ModelSource) -> str:
     return f"{Path(name).name} ({digest.hexdigest()})"
 
 
-def _finished(
-    out: str | Path, rows: Mapping[str, Problem], samples: int, label: Mapping[str, Any]
-) -> list[Result]:
+def _finished(out: str | Path, rows: Mapping[str, Problem], samples: int, label: Mapping[str, Any]) -> list[Result]:
     results = recover_results(out)
     for result in results:
         problem = rows.get(result.id)

@@ -37,9 +37,7 @@ class Grader:
         )
         if self._judge is not None:
             doubts = {
-                i: (each.problem, each.answer)
-                for i, each in enumerate(rollouts)
-                if each.answer and not grades[i]
+                i: (each.problem, each.answer) for i, each in enumerate(rollouts) if each.answer and not grades[i]
             }
             for index, verdict in zip(doubts, self._judge.grade(list(doubts.values())), strict=True):
                 grades[index] = verdict
@@ -56,9 +54,7 @@ def local_judge(model: str, settings: Settings) -> Complete:
             return tuple(tokenizer.encode(prompt + "\nAnswer:"))
         turn = [{"role": "user", "content": prompt}]
         return tuple(
-            tokenizer.apply_chat_template(
-                turn, add_generation_prompt=True, enable_thinking=False, return_dict=False
-            )
+            tokenizer.apply_chat_template(turn, add_generation_prompt=True, enable_thinking=False, return_dict=False)
         )
 
     def complete(prompts: Sequence[str]) -> list[str | None]:
@@ -70,9 +66,7 @@ def local_judge(model: str, settings: Settings) -> Complete:
         length = max((len(contexts[index]) for index in asked), default=0) + REPLY_TOKENS
         replies: list[str | None] = [None] * len(prompts)
         for batch in policy.engine.plan.waves(asked, length):
-            requests = {
-                row: Request(contexts[index], REPLY_TOKENS, seed=0) for row, index in enumerate(batch)
-            }
+            requests = {row: Request(contexts[index], REPLY_TOKENS, seed=0) for row, index in enumerate(batch)}
             with policy.engine.wave([contexts[index] for index in batch], REPLY_TOKENS) as wave:
                 for row, completion in wave.sample(requests, 0.0, source.stops).items():
                     replies[batch[row]] = tokenizer.decode(completion.tokens, skip_special_tokens=True)

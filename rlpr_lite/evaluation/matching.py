@@ -230,9 +230,7 @@ def _chosen(answer: str, problem: Problem) -> str | None:
             return letter
 
     def named_by(said: str) -> list[str]:
-        return [
-            key for key, text in options.items() if _agrees(said, text, replace(problem, answers=(text,)))
-        ]
+        return [key for key, text in options.items() if _agrees(said, text, replace(problem, answers=(text,)))]
 
     letter, remark = _lettered(answer) or ("", "")
     if letter not in options:

@@ -49,9 +49,7 @@ def _start() -> Any:
     )
     _workers[os.getpid()] = worker
     if not worker.stdout.readline():
-        raise UserError(
-            "math-verify did not start. Mend it with `pip install --force-reinstall math-verify`."
-        )
+        raise UserError("math-verify did not start. Mend it with `pip install --force-reinstall math-verify`.")
     return worker
 
 
@@ -71,9 +69,7 @@ def serve() -> None:
     for line in sys.stdin:
         *texts, places, seconds = json.loads(line)
         faulthandler.dump_traceback_later(seconds, exit=True)  # a watchdog that needs no interpreter lock
-        reference, answer = (
-            parse(f"${text}$", [LatexExtractionConfig()], parsing_timeout=None) for text in texts
-        )
+        reference, answer = (parse(f"${text}$", [LatexExtractionConfig()], parsing_timeout=None) for text in texts)
         equal = verify(reference, answer, float_rounding=places, timeout_seconds=None)
         faulthandler.cancel_dump_traceback_later()
         print(equal, file=replies, flush=True)

@@ -37,9 +37,7 @@ def reward_quality(rows: Sequence[Labelled]) -> RewardQuality:
         by_length.append(spearman(r, [len(rollout.completion.tokens) for rollout in rollouts]))
         by_entropy.append(spearman(r, [entropy or 0.0 for entropy in entropies]))
     mixed = sum(area is not None for area in areas["r"])
-    return RewardQuality(
-        mixed, {name: _mean(areas[name]) for name in areas}, _mean(by_length), _mean(by_entropy)
-    )
+    return RewardQuality(mixed, {name: _mean(areas[name]) for name in areas}, _mean(by_length), _mean(by_entropy))
 
 
 def _kinds(group: Sequence[Rollout]) -> dict[str, Sequence[float]]:
@@ -48,9 +46,7 @@ def _kinds(group: Sequence[Rollout]) -> dict[str, Sequence[float]]:
     return {
         "r": [rollout.r for rollout in group],
         "probability": rewards.probability(group),
-        "product": [
-            max((prod(each.probabilities) for each in rollout.references), default=0.0) for rollout in group
-        ],
+        "product": [max((prod(each.probabilities) for each in rollout.references), default=0.0) for rollout in group],
         "likelihood": rewards.likelihood(group),
         "rule": rewards.rule(answered),
         "majority": rewards.majority(answered),

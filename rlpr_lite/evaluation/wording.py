@@ -34,9 +34,7 @@ _SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b(?:Mr|Dr|St|Jr|No))(?<!\bMrs)[.!]
 def words(text: str) -> list[str]:
     """The words in their own case, without accents or punctuation."""
     text = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)))
-    text = re.sub(
-        r"['’](?=\w)|(?<=\b[A-Z])\.(?=[A-Z]\b)|(?<=\d),(?=\d{3}\b)|(?<=\d)(?:st|nd|rd|th)\b", "", text
-    )
+    text = re.sub(r"['’](?=\w)|(?<=\b[A-Z])\.(?=[A-Z]\b)|(?<=\d),(?=\d{3}\b)|(?<=\d)(?:st|nd|rd|th)\b", "", text)
     return _WORD.findall(text.replace("&", " and "))
 
 

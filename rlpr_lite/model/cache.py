@@ -19,9 +19,7 @@ class Cache:
     With `shared` prompts, a slot holds only what follows its prompt, and positions count from there.
     """
 
-    def __init__(
-        self, network: Network, slots: int, length: int, shared: SharedPrompts | None = None
-    ) -> None:
+    def __init__(self, network: Network, slots: int, length: int, shared: SharedPrompts | None = None) -> None:
         self.network, self.slots, self.length = network, slots, length
         self.store, self.shared = Store(slots, length), shared
         device = network.device
@@ -63,18 +61,14 @@ class Cache:
         masks: dict[int | None, Tensor] = {}
 
         def attend(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            keys, values = (
-                states[: len(rows), :, :length] for states in self.store.layer(layer.index, key, value)
-            )
+            keys, values = (states[: len(rows), :, :length] for states in self.store.layer(layer.index, key, value))
             keys[rows, :, positions] = key.transpose(1, 2)
             values[rows, :, positions] = value.transpose(1, 2)
             if layer.window not in masks:
                 repeats = query.shape[1] // key.shape[1]
                 masks[layer.window] = additive_mask(distance >= 0, distance, layer, query, repeats)
             prefix = None if shared is None else Prefix(*shared.layers[layer.index], shared.product)
-            return attention(
-                layer, query, keys, values, masks[layer.window], self.network.fused_attention, prefix
-            )
+            return attention(layer, query, keys, values, masks[layer.window], self.network.fused_attention, prefix)
 
         return self.network.hidden(tokens, positions + offset, attend)
 

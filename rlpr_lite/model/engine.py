@@ -56,12 +56,10 @@ class Engine(ABC):
 
     @torch.inference_mode()
     def read(self, spans: Sequence[Span]) -> list[Reading]:
-        readings = {}
+        readings: dict[int, Reading] = {}
         with self._running(checkpointing=False):
             for batch, features in self._features(spans, self.plan.read_tokens):
-                values = head.read(
-                    self._fp32_logits, features, _targets(spans, batch, features), self.plan.head_rows
-                )
+                values = head.read(self._fp32_logits, features, _targets(spans, batch, features), self.plan.head_rows)
                 parts = values.cpu().split([len(spans[index].targets) for index in batch], dim=1)
                 readings |= {index: Reading(*part.tolist()) for index, part in zip(batch, parts, strict=True)}
         return [readings[index] for index in range(len(spans))]
@@ -76,9 +74,7 @@ class Engine(ABC):
                 numbers = [number for index in batch for number in range(starts[index], starts[index + 1])]
                 indices = torch.tensor(numbers, device=features.device)
                 targets = _targets(spans, batch, features)
-                head.backward(
-                    self._logits, features, targets, indices, loss, temperature, self.plan.head_rows
-                )
+                head.backward(self._logits, features, targets, indices, loss, temperature, self.plan.head_rows)
 
 
 def _targets(spans: Sequence[Span], batch: list[int], like: Tensor) -> Tensor:

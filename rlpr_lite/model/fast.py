@@ -39,9 +39,7 @@ class FastEngine(Engine):
                 yield CachedWave(graphs.cache, graphs, self.plan, prefixes)
                 return
             if self.network.fused_attention or not any(prefixes):
-                cache = Cache(
-                    self.network, len(prompts), length
-                )  # the fused kernel needs a row's keys in one piece
+                cache = Cache(self.network, len(prompts), length)  # the fused kernel needs a row's keys in one piece
             else:
                 cache = Cache(self.network, len(prompts), room, SharedPrompts(prefixes))
             yield CachedWave(cache, cache.step, self.plan, prefixes)
@@ -70,9 +68,7 @@ class FastEngine(Engine):
         inputs = [span.inputs for span in spans]
         for batch in batches(inputs, budget):
             tree = self.network.tree([inputs[index] for index in batch])
-            wanted = [
-                path[-len(spans[index].targets) :] for index, path in zip(batch, tree.paths, strict=True)
-            ]
+            wanted = [path[-len(spans[index].targets) :] for index, path in zip(batch, tree.paths, strict=True)]
             indices = torch.from_numpy(np.concatenate(wanted)).to(self.network.device)
             yield batch, self.network.hidden(tree.tokens, tree.positions, tree)[0].index_select(0, indices)
 

@@ -98,9 +98,7 @@ class Fused:
     def refresh(self) -> None:
         in_use = any(each.up.any() for each in self._adapters)
         self._packed = (
-            [Packed([matrix]) for matrix in self._matrices()]
-            if in_use and not torch.is_grad_enabled()
-            else []
+            [Packed([matrix]) for matrix in self._matrices()] if in_use and not torch.is_grad_enabled() else []
         )
 
     def _matrices(self) -> tuple[Tensor, Tensor]:

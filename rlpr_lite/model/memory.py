@@ -75,9 +75,7 @@ class Plan:
     def waves(self, rows: Sequence[T], length: int) -> list[Sequence[T]]:
         """As few waves as fit, of even size."""
         count = -(-len(rows) // self.wave_rows(length))
-        return [
-            rows[len(rows) * number // count : len(rows) * (number + 1) // count] for number in range(count)
-        ]
+        return [rows[len(rows) * number // count : len(rows) * (number + 1) // count] for number in range(count)]
 
     def update_batch(self, longest: int) -> tuple[int, bool]:
         """Tokens in a micro-batch, and whether activations must be recomputed for the longest to fit."""

@@ -49,9 +49,7 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
 def checkpointed(model: nn.Module) -> Any:
     """Recompute each layer in the backward pass. The library's switch needs training mode, hence dropout."""
     layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
-    return replaced_forwards(
-        {layer: partial(checkpoint, layer.forward, use_reentrant=False) for layer in layers}
-    )
+    return replaced_forwards({layer: partial(checkpoint, layer.forward, use_reentrant=False) for layer in layers})
 
 
 class Network:

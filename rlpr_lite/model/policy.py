@@ -94,9 +94,7 @@ def load_policy(source: ModelSource, settings: Settings, trainable: bool = False
         return Policy(source.loaded, source.tokenizer, settings.memory, borrowed=True)
     device = choose_device(settings.device)
     dtype = choose_dtype(settings.dtype, device, source.config.model_type)
-    logger.info(
-        "Loading %s on %s in %s.", source.adapter or source.base, device, str(dtype).removeprefix("torch.")
-    )
+    logger.info("Loading %s on %s in %s.", source.adapter or source.base, device, str(dtype).removeprefix("torch."))
     if device.type == "cpu":
         reuse_freed_memory()
     transformers.logging.disable_progress_bar()
@@ -139,9 +137,7 @@ def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = next(kind for kind in present if present[kind])
     if not present[name]:
-        raise UserError(
-            f"PyTorch finds no {name} device here. Leave out --device to use the best one present."
-        )
+        raise UserError(f"PyTorch finds no {name} device here. Leave out --device to use the best one present.")
     return torch.device(name)
 
 
@@ -155,8 +151,4 @@ def choose_dtype(name: str, device: torch.device, family: str) -> torch.dtype:
     if device.type == "mps":
         return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float32
     features = torch.cpu.get_capabilities()
-    return (
-        torch.bfloat16
-        if any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-        else torch.float32
-    )
+    return torch.bfloat16 if any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")) else torch.float32

@@ -42,9 +42,7 @@ class ModelSource:
 def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
     name = str(name)
     if name.startswith(("/", ".", "~")) and not Path(name).expanduser().is_dir():
-        raise UserError(
-            f"There is no model folder at {name}. Check the path, or give a hub name like owner/model."
-        )
+        raise UserError(f"There is no model folder at {name}. Check the path, or give a hub name like owner/model.")
     if Path(name).expanduser().is_dir():
         name = model_of_run(Path(name).expanduser().resolve())
     with loading_errors(name):
@@ -53,9 +51,7 @@ def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
     if adapter_file is not None and not Path(name, "config.json").exists():
         adapter_config = json.loads(Path(adapter_file).read_text(encoding="utf-8"))
         if adapter_config.get("peft_type") != "LORA":
-            raise UserError(
-                f"{name} is not a LoRA adapter. Merge it into its base model and give that folder."
-            )
+            raise UserError(f"{name} is not a LoRA adapter. Merge it into its base model and give that folder.")
         base, adapter = adapter_config["base_model_name_or_path"], name
         revision = revision or adapter_config.get("revision")
     with loading_errors(base):
@@ -67,12 +63,8 @@ def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
         place, version = (adapter, None) if own_tokenizer else (base, revision)
         tokenizer = AutoTokenizer.from_pretrained(place, revision=version, trust_remote_code=False)
         has_generation_config = _has_file(base, "generation_config.json", revision)
-        generation = (
-            GenerationConfig.from_pretrained(base, revision=revision) if has_generation_config else None
-        )
-    return ModelSource(
-        base, revision, adapter, config, tokenizer, _declared_stops(tokenizer, config, generation)
-    )
+        generation = GenerationConfig.from_pretrained(base, revision=revision) if has_generation_config else None
+    return ModelSource(base, revision, adapter, config, tokenizer, _declared_stops(tokenizer, config, generation))
 
 
 def loaded_model(model: Any, tokenizer: Any) -> ModelSource:
@@ -81,18 +73,14 @@ def loaded_model(model: Any, tokenizer: Any) -> ModelSource:
 
 
 def _declared_stops(tokenizer: Any, config: Any, generation: Any) -> frozenset[int]:
-    declared = [
-        getattr(each, "eos_token_id", None) for each in (tokenizer, config.get_text_config(), generation)
-    ]
+    declared = [getattr(each, "eos_token_id", None) for each in (tokenizer, config.get_text_config(), generation)]
     return frozenset(
         token for ids in declared for token in (ids if isinstance(ids, list) else [ids]) if token is not None
     )
 
 
 def _has_file(place: str, file: str, revision: str | None) -> bool:
-    return (
-        cached_file(place, file, revision=revision, _raise_exceptions_for_missing_entries=False) is not None
-    )
+    return cached_file(place, file, revision=revision, _raise_exceptions_for_missing_entries=False) is not None
 
 
 def _require_causal(name: str, config: Any) -> None:
@@ -113,12 +101,12 @@ def loading_errors(name: str) -> Iterator[None]:
     except (OSError, ValueError) as error:
         cause = error.__cause__ or error
         if isinstance(cause, hub.GatedRepoError):
-            message = f"{name} is gated. Accept its terms at huggingface.co/{name}, then run `hf auth login`."
+            problem, remedy = "it is gated", f"Accept its terms at huggingface.co/{name}, then run `hf auth login`"
         elif isinstance(cause, hub.RepositoryNotFoundError | hub.HFValidationError):
-            message = f"There is no folder or hub model called {name}. Check the spelling; if private, run `hf auth login`."
+            problem, remedy = "no folder or hub model has that name", "Check it; if it is private, run `hf auth login`"
         elif isinstance(cause, hub.LocalEntryNotFoundError | hub.OfflineModeIsEnabled):
-            message = f"Cannot get model {name} from huggingface.co, and it is not cached. Check the name and the network, or give a model folder."
+            problem, remedy = "huggingface.co did not provide it", "Check the name and the network, or give a folder"
         else:
-            reason = str(error).strip().partition("\n")[0].partition(". ")[0]
-            message = f"Cannot load model {name}: {reason}.\nGive a hub name, or a folder with a transformers model in safetensors."
-        raise UserError(message) from error
+            problem = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+            remedy = "Give a hub name, or a folder with a transformers model in safetensors"
+        raise UserError(f"Cannot load model {name}: {problem}.\n{remedy}.") from error

@@ -24,9 +24,7 @@ class _Picker(LogitsProcessor):
         self.log_probs: list[Tensor] = []
 
     def __call__(self, _tokens: Tensor, logits: Tensor) -> Tensor:
-        token, log_prob = head.pick(
-            logits, self._uniforms[len(self.log_probs)], head.inverse(self._temperature)
-        )
+        token, log_prob = head.pick(logits, self._uniforms[len(self.log_probs)], head.inverse(self._temperature))
         self.log_probs.append(log_prob)
         return torch.full_like(logits, -torch.inf).scatter_(1, token, 0.0)
 
@@ -66,9 +64,7 @@ class StockEngine(Engine):
             ),
             logits_processor=LogitsProcessorList([picker]),
         )
-        sampled = zip(
-            output[:, inputs.shape[1] :].tolist(), torch.cat(picker.log_probs, dim=1).tolist(), strict=True
-        )
+        sampled = zip(output[:, inputs.shape[1] :].tolist(), torch.cat(picker.log_probs, dim=1).tolist(), strict=True)
         completions = {}
         for (row, request), (tokens, log_probs) in zip(requests.items(), sampled, strict=True):
             stopped = next((index + 1 for index, token in enumerate(tokens) if token in stops), len(tokens))

@@ -23,9 +23,7 @@ class Store:
     def layer(self, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """The first states seen give the shape, so no config is read."""
         if index not in self.layers:
-            keys, values = (
-                x.new_zeros(self.slots, x.shape[1], self.length, x.shape[3]) for x in (key, value)
-            )
+            keys, values = (x.new_zeros(self.slots, x.shape[1], self.length, x.shape[3]) for x in (key, value))
             self.layers[index] = keys, values
         return self.layers[index]
 
@@ -53,9 +51,7 @@ class Store:
         tree = network.tree(list(sequences.values()))
         lengths = [len(path) for path in tree.paths]
         places = np.repeat(list(sequences), lengths), np.concatenate([np.arange(n) for n in lengths])
-        slots, positions, sources = torch.from_numpy(np.stack([*places, np.concatenate(tree.paths)])).to(
-            network.device
-        )
+        slots, positions, sources = torch.from_numpy(np.stack([*places, np.concatenate(tree.paths)])).to(network.device)
 
         def store(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
             for states, new in zip(self.layer(layer.index, key, value), (key, value), strict=True):
@@ -100,9 +96,5 @@ class SharedPrompts(Store):
             )
             self._indices[heads] = seated, seats
         seated, seats = self._indices[heads]
-        grid = (
-            left.reshape(rows * heads, -1).index_select(0, seated).view(prompts, heads, members * count, -1)
-        )
-        return (
-            (grid @ right[:prompts]).view(len(seated), -1).index_select(0, seats).view(rows, heads, count, -1)
-        )
+        grid = left.reshape(rows * heads, -1).index_select(0, seated).view(prompts, heads, members * count, -1)
+        return (grid @ right[:prompts]).view(len(seated), -1).index_select(0, seats).view(rows, heads, count, -1)

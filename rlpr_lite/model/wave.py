@@ -27,9 +27,7 @@ class CachedWave:
         else:
             self._offsets = [len(prefix) for prefix in prefixes]
             cache.offset.copy_(torch.tensor(self._offsets)[:, None])
-        store, sequences = (
-            (cache.store, prefixes) if cache.shared is None else (cache.shared, cache.shared.prompts)
-        )
+        store, sequences = (cache.store, prefixes) if cache.shared is None else (cache.shared, cache.shared.prompts)
         for batch in batches(sequences, plan.read_tokens):
             if filled := {slot: sequences[slot] for slot in batch if sequences[slot]}:
                 store.prefill(self._network, filled)
@@ -38,9 +36,7 @@ class CachedWave:
         self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]
     ) -> dict[int, Completion]:
         cache = self._cache
-        self._extend(
-            {row: request.context[:-1] for row, request in requests.items()}, dict.fromkeys(requests, 0)
-        )
+        self._extend({row: request.context[:-1] for row, request in requests.items()}, dict.fromkeys(requests, 0))
         cache.to_front(requests, cache.length)
         self._load(requests, temperature, stops)
 
@@ -70,14 +66,9 @@ class CachedWave:
         counts = {row: len(span.targets) for row, span in spans.items()}
         hidden = self._extend({row: span.inputs for row, span in spans.items()}, counts)
         features = torch.cat([part for row in spans for part in hidden[row]])
-        targets = torch.tensor(
-            [token for span in spans.values() for token in span.targets], device=features.device
-        )
+        targets = torch.tensor([token for span in spans.values() for token in span.targets], device=features.device)
         log_probs, _ = head.read(self._network.fp32_logits, features, targets, self._plan.head_rows).cpu()
-        return {
-            row: part.tolist()
-            for row, part in zip(spans, log_probs.split(list(counts.values())), strict=True)
-        }
+        return {row: part.tolist() for row, part in zip(spans, log_probs.split(list(counts.values())), strict=True)}
 
     def _decode(self, slots: int, length: int) -> None:
         cache = self._cache
@@ -113,9 +104,7 @@ class CachedWave:
         """Make each row's cache hold its sequence, and give the hidden states of its last `wanted` tokens."""
         sequences = {row: tokens[self._offsets[row] :] for row, tokens in sequences.items()}
         for row, tokens in sequences.items():
-            self._cached[row] = tokens[
-                : min(shared_length(self._cached[row], tokens), len(tokens) - wanted[row])
-            ]
+            self._cached[row] = tokens[: min(shared_length(self._cached[row], tokens), len(tokens) - wanted[row])]
         hidden: dict[int, list[Tensor]] = {row: [] for row in sequences}
         for row, start, states in self._feed(sequences):
             hidden[row].append(states[max(len(sequences[row]) - wanted[row] - start, 0) :])
@@ -123,9 +112,7 @@ class CachedWave:
 
     def _feed(self, sequences: Mapping[int, Tokens]) -> Iterator[tuple[int, int, Tensor]]:
         cache, device = self._cache, self._network.device
-        while missing := {
-            row: rest for row, tokens in sequences.items() if (rest := tokens[len(self._cached[row]) :])
-        }:
+        while missing := {row: rest for row, tokens in sequences.items() if (rest := tokens[len(self._cached[row]) :])}:
             cache.to_front(missing, cache.length)
             rows = self._rows[: len(missing)]
             lengths = sorted(map(len, missing.values()))
@@ -136,9 +123,7 @@ class CachedWave:
             ends = torch.tensor([len(sequences[row]) for row in rows], device=device)
             # Padding goes to the position after a row's end, which none of its tokens can see.
             positions = torch.tensor(starts, device=device)[:, None] + torch.arange(width, device=device)
-            hidden = cache.hidden(
-                tokens, positions.minimum(ends[:, None]), min(max(starts) + width, cache.length)
-            )
+            hidden = cache.hidden(tokens, positions.minimum(ends[:, None]), min(max(starts) + width, cache.length))
             for row, start, states in zip(rows, starts, hidden, strict=True):
                 self._cached[row] += missing[row][:width]
                 yield row, start, states[: len(missing[row])]

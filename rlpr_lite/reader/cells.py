@@ -51,9 +51,7 @@ def as_list(value: Any) -> Any:
         try:
             return json.loads(value, parse_float=TypedNumber)
         except (ValueError, RecursionError):
-            raise RowError(
-                f'{listing([value])} is not a JSON list. Write it as JSON, with " quotes.'
-            ) from None
+            raise RowError(f'{listing([value])} is not a JSON list. Write it as JSON, with " quotes.') from None
     return value.tolist() if hasattr(value, "tolist") else value
 
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 from string import ascii_uppercase as LETTERS
 
+from rlpr_lite.errors import UserError
 from rlpr_lite.reader.cells import as_list, as_text
 from rlpr_lite.reader.columns import Columns
 from rlpr_lite.reader.table import Row, RowError, listing, log
-from rlpr_lite.errors import UserError
 from rlpr_lite.records import Problem
 
 LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
@@ -60,9 +60,7 @@ def settle_answers(name: str, problems: dict[str, Problem]) -> dict[str, Problem
     settled = dict(problems)
     for place, problem in problems.items():
         if problem.choices:
-            indices = [
-                readings[place, a] if INDEX.fullmatch(a) else LETTERS.index(a) for a in problem.answers
-            ]
+            indices = [readings[place, a] if INDEX.fullmatch(a) else LETTERS.index(a) for a in problem.answers]
             # An option whose text is a letter would pass for another option.
             texts = [problem.choices[i] for i in indices if not LETTER.fullmatch(problem.choices[i])]
             answers = dict.fromkeys([*(LETTERS[i] for i in indices), *filter(None, texts)])

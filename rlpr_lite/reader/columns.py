@@ -7,9 +7,9 @@ from functools import cached_property
 from string import ascii_lowercase
 from typing import Any
 
+from rlpr_lite.errors import UserError
 from rlpr_lite.reader.cells import is_conversation
 from rlpr_lite.reader.table import Request, Row, Table, listing
-from rlpr_lite.errors import UserError
 
 QUESTIONS = {"question", "questions", "prompt", "problem", "instruction", "input", "query"}
 CONVERSATIONS = {"messages", "conversations", "conversation"}
@@ -73,12 +73,7 @@ def choose_columns(table: Table, request: Request) -> Columns:
     rows = table.rows.values()
     names = list({name: None for row in rows for name in row})
     for nested in ("reward_model.ground_truth", request.question_column, request.answer_column):
-        if (
-            nested
-            and "." in nested
-            and nested not in names
-            and any(cell(r, nested) is not None for r in rows)
-        ):
+        if nested and "." in nested and nested not in names and any(cell(r, nested) is not None for r in rows):
             names.append(nested)
     free = list(names)
 

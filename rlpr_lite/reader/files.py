@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from rlpr_lite.errors import UserError
 from rlpr_lite.reader.columns import count_roles
 from rlpr_lite.reader.sheets import csv_rows, excel_rows
 from rlpr_lite.reader.table import (
@@ -22,7 +23,6 @@ from rlpr_lite.reader.table import (
     numbered,
     pick_part,
 )
-from rlpr_lite.errors import UserError
 
 NEXT_VALUE = re.compile(r"[^\s\ufeff]")  # files joined with `cat` have a BOM between them
 
@@ -91,9 +91,7 @@ def _json_values(name: str, text: str) -> dict[str, Any]:
         except RecursionError:
             raise UserError(f"{name}, {place}: {TOO_DEEP}") from None
         except ValueError as error:
-            raise UserError(
-                f"{name}: the JSON that starts on {place} is not valid ({error}). Mend it."
-            ) from error
+            raise UserError(f"{name}: the JSON that starts on {place} is not valid ({error}). Mend it.") from error
     return values
 
 

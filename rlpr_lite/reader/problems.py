@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
+from rlpr_lite.errors import UserError
 from rlpr_lite.reader import cells
 from rlpr_lite.reader.cells import SkipRow, as_text
 from rlpr_lite.reader.choices import lettered, read_choices, settle_answers, to_letter
 from rlpr_lite.reader.columns import Columns, cell, choose_columns
 from rlpr_lite.reader.table import Request, Row, RowError, Table, check_size, log
-from rlpr_lite.errors import UserError
 from rlpr_lite.records import Problem
 
 PLACES_SHOWN = 5
@@ -35,9 +35,7 @@ def to_problems(table: Table, request: Request) -> list[Problem]:
             skipped[str(reason)].append(place)
     skips = [_describe_skip(reason, places) for reason, places in skipped.items()]
     if not problems:
-        raise UserError(
-            f"{table.name}: no usable row, with {columns}: {'; '.join(skips)}. Check the columns."
-        )
+        raise UserError(f"{table.name}: no usable row, with {columns}: {'; '.join(skips)}. Check the columns.")
     log.info("%s: %s, %s", table.name, _rows(len(problems)), columns)
     if reduced:
         log.info("%s: kept only the final answer (#### or \\boxed) in %s", table.name, _rows(reduced))
@@ -62,9 +60,7 @@ def _to_problem(row: Row, columns: Columns, need_answers: bool) -> tuple[Problem
         question = "\n\n".join(filter(None, map(as_text, [*passages, question, cell(row, columns.input)])))
     system = system or as_text(cell(row, columns.system))
 
-    typed = cells.accepted_answers(
-        cell(row, columns.answer) if columns.answer else reply, columns.lists_are_sets
-    )
+    typed = cells.accepted_answers(cell(row, columns.answer) if columns.answer else reply, columns.lists_are_sets)
     answers = [answer for answer in map(cells.final_answer, typed) if answer]
     if need_answers and not answers:
         raise SkipRow("no answer")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
+from rlpr_lite.errors import UserError
 from rlpr_lite.reader.columns import count_roles
 from rlpr_lite.reader.table import MAX_FILE_BYTES, Request, Row, TypedNumber, listing, log, pick_part
-from rlpr_lite.errors import UserError
 
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 20
@@ -53,9 +53,7 @@ def excel_rows(name: str, content: bytes, request: Request) -> dict[str, Row]:
     try:
         for sheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True):
             sheet.reset_dimensions()  # some programs record too small a size, which would cut rows off
-            grids[sheet.title] = [
-                (line, list(map(_shown, cells))) for line, cells in enumerate(sheet.rows, 1)
-            ]
+            grids[sheet.title] = [(line, list(map(_shown, cells))) for line, cells in enumerate(sheet.rows, 1)]
     except Exception as error:  # zip, XML and openpyxl each raise their own kinds
         raise UserError(f"{name} cannot be read as Excel ({error}). Save it again as .xlsx.") from error
     with_header = [
@@ -98,9 +96,7 @@ def _grid_rows(name: str, grid: Grid, request: Request) -> dict[str, Row]:
         log.info("%s: the header is on line %d; the text above it is not read", name, header_line)
     columns = [str(cell) or f"column {number}" for number, cell in enumerate(header, 1)]
     if len(set(columns)) < len(columns):
-        raise UserError(
-            f"{name}, line {header_line}: a name is repeated among {listing(columns)}. Rename one."
-        )
+        raise UserError(f"{name}, line {header_line}: a name is repeated among {listing(columns)}. Rename one.")
     rows = {}
     for line, cells in grid[start + 1 :]:
         if cells == header:

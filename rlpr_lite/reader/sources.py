@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from rlpr_lite.errors import UserError
 from rlpr_lite.reader.files import READERS, arrow_rows, read_file
 from rlpr_lite.reader.table import Request, Table, log, numbered, pick_part
-from rlpr_lite.errors import UserError
 from rlpr_lite.records import Problem
 
 if TYPE_CHECKING:
@@ -44,11 +44,7 @@ def _named_tables(name: str, request: Request) -> Iterator[Table]:
         yield _folder_table(path, request) if path.is_dir() else read_file(path, request)
     if paths:
         return
-    if (
-        not HUB_NAME.fullmatch(name)
-        or Path(name).suffix.lower() in FILE_SUFFIXES
-        or Path(name).parent.is_dir()
-    ):
+    if not HUB_NAME.fullmatch(name) or Path(name).suffix.lower() in FILE_SUFFIXES or Path(name).parent.is_dir():
         raise UserError(f"{name}: no such file. Check the path; a hub dataset is named like owner/name.")
     yield _hub_table(name, request)
 

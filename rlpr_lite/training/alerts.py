@@ -32,27 +32,29 @@ def alerts(
             "If the model needs more to reach an answer, raise --max-new-tokens.",
         )
     still_teaching = settings.reference_weight and mean(last, "r") < 0.98
-    if len(history) >= IDLE_STEPS and not still_teaching and not any(line["spread"] > 1e-6 for line in history[-IDLE_STEPS:]):
+    if (
+        len(history) >= IDLE_STEPS
+        and not still_teaching
+        and not any(line["spread"] > 1e-6 for line in history[-IDLE_STEPS:])
+    ):
         zero = all(line["reward"] == 0 for line in history[-IDLE_STEPS:])
         cause = "every reward has been 0" if zero else "the responses to a question have all scored the same"
         remedy = "Try a larger model or more --max-new-tokens" if settings.close else "Try --close"
         remedy = remedy if zero else "The questions may be too easy by now, or --temperature too low"
-        yield Alert(
-            "idle", f"For {IDLE_STEPS} steps {cause}, so there is nothing to learn from. {remedy}.", stop=True
-        )
+        yield Alert("idle", f"For {IDLE_STEPS} steps {cause}, so there is nothing to learn from. {remedy}.", stop=True)
     if len(history) < 2 * WINDOW:
         return
     if mean(last, "length") < min(mean(first, "length") / 4, 20):
         yield Alert(
             "short",
-            f"Reasoning has collapsed from {mean(first, 'length'):.0f} tokens to {mean(last, 'length'):.0f}: the model "
-            "now answers at once. If these questions need reasoning, start again with a lower --lr.",
+            f"Reasoning has collapsed from {mean(first, 'length'):.0f} tokens to {mean(last, 'length'):.0f}: "
+            "the model now answers at once. If these questions need reasoning, start again with a lower --lr.",
         )
     if mean(last, "entropy") < mean(first, "entropy") / 10:
         yield Alert(
             "entropy",
-            f"Entropy has fallen from {mean(first, 'entropy'):.2f} to {mean(last, 'entropy'):.2f}: the model has nearly "
-            "stopped trying other responses. If accuracy is still low, raise --temperature or lower --lr.",
+            f"Entropy has fallen from {mean(first, 'entropy'):.2f} to {mean(last, 'entropy'):.2f}: the model has "
+            "nearly stopped trying other responses. If accuracy is still low, raise --temperature or lower --lr.",
         )
     start, *later = list(accuracies.values()) or [0.0]
     if len(later) >= 2 and max(later) <= start and mean(last, "reward") > mean(first, "reward"):

@@ -18,9 +18,7 @@ def _epoch_order(seed: int, epoch: int, rows: int) -> list[int]:
 
 
 class Collector:
-    def __init__(
-        self, sampler: Sampler, problems: Sequence[Problem], mix: Sequence[tuple[Term, Reward]]
-    ) -> None:
+    def __init__(self, sampler: Sampler, problems: Sequence[Problem], mix: Sequence[tuple[Term, Reward]]) -> None:
         self._sampler, self._settings, self._problems, self._mix = sampler, sampler.settings, problems, mix
         self._score = any(term.reads_reference for term, _ in mix)
         self._answer = not all(term.reads_reference for term, _ in mix)
@@ -35,9 +33,7 @@ class Collector:
             sampled += groups
             usual = state.usual_spread.after(sampled)
             # A right-or-wrong reward has no noise to filter: any difference in it is real.
-            applies = state.step + 1 >= settings.filter_from_step and not all(
-                term.binary for term, _ in self._mix
-            )
+            applies = state.step + 1 >= settings.filter_from_step and not all(term.binary for term, _ in self._mix)
             threshold = settings.filter_beta * usual.value if applies else 0.0
             kept += grpo.informative(groups, threshold) if settings.filter else groups
             if len(kept) == wanted:
@@ -59,8 +55,6 @@ class Collector:
         own = [baselines[row] for row in rows] if self._score else []
         groups = [
             grpo.scored_group(rollouts, [(term.weight, reward(rollouts)) for term, reward in self._mix])
-            for rollouts in self._sampler.groups(
-                problems, seeds, settings.group_size, own, answer=self._answer
-            )
+            for rollouts in self._sampler.groups(problems, seeds, settings.group_size, own, answer=self._answer)
         ]
         return groups, replace(state, drawn=draws.stop, baselines=baselines)

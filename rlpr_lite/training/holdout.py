@@ -33,9 +33,7 @@ class Rows:
 
 def divide(problems: Sequence[Problem], eval_rows: Sequence[Problem] | None, settings: Settings) -> Rows:
     if settings.holdout is not None and settings.holdout >= len(problems):
-        raise UserError(
-            f"--holdout {settings.holdout} leaves none of the {len(problems)} rows to train on. Lower it."
-        )
+        raise UserError(f"--holdout {settings.holdout} leaves none of the {len(problems)} rows to train on. Lower it.")
     wanted = min(len(problems) // 4, MOST_HELD_OUT) if settings.holdout is None else settings.holdout
     choosing = min(wanted // 4 if eval_rows is None or settings.holdout is None else wanted, MOST_CHOOSING)
     choosing *= choosing >= LEAST_CHOOSING  # fewer would choose by luck
@@ -85,9 +83,7 @@ class Examiner:
     def _results(self, rows: Sequence[Problem], samples: int, model: str) -> list[Result]:
         problems: Mapping[str, Problem] = {str(number): problem for number, problem in enumerate(rows, 1)}
         results = []
-        for result in evaluate(
-            self._sampler, self._grader, problems, samples, describe(model, self._sampler.settings)
-        ):
+        for result in evaluate(self._sampler, self._grader, problems, samples, describe(model, self._sampler.settings)):
             results.append(result)
             if self._on_progress is not None:
                 self._on_progress(f"Evaluating the {model} model", len(results), len(rows))

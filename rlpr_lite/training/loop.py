@@ -50,9 +50,7 @@ class Trainer:
         try:
             with self._interrupts:
                 while self._progress < 1 and not self._is_futile():
-                    if not self.state.accuracies or self._examiner.is_due(
-                        self.state.drawn - self.state.evaluated_at
-                    ):
+                    if not self.state.accuracies or self._examiner.is_due(self.state.drawn - self.state.evaluated_at):
                         self.examine()
                     report = self._step()
                     if on_step is not None:
@@ -80,13 +78,9 @@ class Trainer:
         metrics |= rollout_metrics(sampled, kept) | update_metrics(updates)
         self.history.append(metrics)
         self._run.append("metrics.jsonl", metrics)
-        self._run.append(
-            "samples.jsonl", sample_record(self.state.step, (kept or sampled)[0], self._policy.tokenizer)
-        )
+        self._run.append("samples.jsonl", sample_record(self.state.step, (kept or sampled)[0], self._policy.tokenizer))
         self._interrupts.release()
-        return StepReport(
-            metrics, sampled, self._progress, self.state.seconds, used_bytes(self._policy.device)
-        )
+        return StepReport(metrics, sampled, self._progress, self.state.seconds, used_bytes(self._policy.device))
 
     def _update(self, kept: list[Group], dropped: list[Group]) -> list[tuple[Measures, float | None]]:
         updates, settings = [], self._settings
@@ -114,9 +108,7 @@ class Trainer:
             len(self._examiner.rows.choosing),
         )
         self._interrupts.hold()
-        self.state = replace(
-            state, evaluated_at=state.drawn, accuracies=state.accuracies | {state.step: accuracy}
-        )
+        self.state = replace(state, evaluated_at=state.drawn, accuracies=state.accuracies | {state.step: accuracy})
         if self.state.best_step == state.step > 0:
             self.best = self._policy.copy_weights()
         self._interrupts.release()

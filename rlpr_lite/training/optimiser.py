@@ -33,9 +33,7 @@ class Optimiser:
         finite = math.isfinite(norm)
         if finite and gradients:
             torch._foreach_mul_(gradients, min(MAX_GRADIENT_NORM / (norm + 1e-6), 1.0) / self._scale)
-            self._adam.param_groups[0]["lr"] = self._settings.lr * min(
-                number / (self._settings.warmup_steps + 1), 1
-            )
+            self._adam.param_groups[0]["lr"] = self._settings.lr * min(number / (self._settings.warmup_steps + 1), 1)
             self._adam.step()
         self._adam.zero_grad()
         self._adapt(finite)
@@ -56,9 +54,7 @@ class Optimiser:
                 if self._scaled
                 else ("training diverged", "a lower --lr")
             )
-            raise UserError(
-                f"{MAX_FAILURES} gradients in a row were not finite: {cause}. Start again with {remedy}."
-            )
+            raise UserError(f"{MAX_FAILURES} gradients in a row were not finite: {cause}. Start again with {remedy}.")
 
     def state(self) -> dict[str, Tensor]:
         moments = {

@@ -108,23 +108,19 @@ def _conclude(trainer: Trainer, examiner: Examiner, sampler: Sampler, run: RunFo
         else f"held-out {comparison.verdict}"
     )
     if comparison is not None and comparison.outcome == "worse":
-        logger.warning(
-            "Training did harm, so adapter/ leaves the model as it was. The trained one is last-adapter/."
-        )
+        logger.warning("Training did harm, so adapter/ leaves the model as it was. The trained one is last-adapter/.")
         sampler.policy.restart()
         chosen = 0
     save(run.adapter)
     summary = {"adapter_step": chosen, "accuracy_by_step": trainer.state.accuracies}
-    run.write_json(
-        "verdict.json", (comparison.as_dict() if comparison else {}) | summary | {"verdict": verdict}
-    )
+    run.write_json("verdict.json", (comparison.as_dict() if comparison else {}) | summary | {"verdict": verdict})
     return Run(run.path, verdict, comparison, trainer.history)
 
 
 def _rows(prepared: Prepared, problems: Sequence[Problem]) -> Rows:
     settings, eval_rows = prepared.settings, None
     if settings.eval_data is not None:
-        read = read_problems(settings.eval_data, **columns(asdict(settings)) | {"split": None})
+        read = read_problems(settings.eval_data, **columns(asdict(settings) | {"split": None}))
         eval_rows = list(prepared.fitting(read).values())
     return divide(list(prepared.fitting(problems).values()), eval_rows, settings)
 
@@ -132,9 +128,7 @@ def _rows(prepared: Prepared, problems: Sequence[Problem]) -> Rows:
 def _saved_config(run: RunFolder, resume: bool) -> dict[str, Any] | None:
     saved = run.config()
     if saved is not None and not resume:
-        raise UserError(
-            f"{run.path} already holds a run. Add --resume to go on with it, or choose another --out."
-        )
+        raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or choose another --out.")
     if saved is None and not run.is_empty:
         raise UserError(f"{run.path} is not a run folder, and not empty. Choose another --out.")
     if saved is None and resume:
@@ -156,8 +150,7 @@ def _record(model: str | Path, prepared: Prepared, rows: Rows) -> dict[str, Any]
         "data": {name: len(part) for name, part in parts.items()}
         | {"sha256": hashlib.sha256(json.dumps(content).encode()).hexdigest()},
         "settings": asdict(prepared.settings),
-        "versions": {name: version(name) for name in ("torch", "transformers", "peft")}
-        | {"rlpr-lite": __version__},
+        "versions": {name: version(name) for name in ("torch", "transformers", "peft")} | {"rlpr-lite": __version__},
     }
 
 

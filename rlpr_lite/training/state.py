@@ -40,9 +40,7 @@ class State:
 
 
 def save_checkpoint(folder: Path, state: State, sets: Tensors) -> None:
-    tensors = {
-        f"{kind}/{name}": tensor.detach().cpu() for kind in sets for name, tensor in sets[kind].items()
-    }
+    tensors = {f"{kind}/{name}": tensor.detach().cpu() for kind in sets for name, tensor in sets[kind].items()}
     text = json.dumps(asdict(state))
     folder.mkdir(exist_ok=True)
     with written_whole(folder / f"step-{state.step:06d}.safetensors") as partial:
@@ -67,9 +65,7 @@ def load_checkpoint(folder: Path) -> tuple[State, Tensors] | None:
             damaged.replace(damaged.with_suffix(".damaged"))
         return found
     if paths:
-        raise UserError(
-            f"Every checkpoint in {folder} is damaged. Restore one, or start a new run with another --out."
-        )
+        raise UserError(f"Every checkpoint in {folder} is damaged. Restore one, or start a new run with another --out.")
     return None
 
 

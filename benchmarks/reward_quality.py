@@ -1,0 +1,25 @@
+"""ROC-AUC of the rewards on labelled responses: python benchmarks/reward_quality.py FILE... [--models NAME...]"""
+
+import argparse
+import time
+from pathlib import Path
+
+import rlpr_lite
+
+MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
+KINDS = "r", "probability", "product", "likelihood", "rule", "majority"
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    arguments = parser.parse_args()
+    print("| model | file | questions |", " | ".join(KINDS), "| r with length | r with entropy | seconds |")
+    print("|---" * (len(KINDS) + 6) + "|")
+    for model in arguments.models:
+        for file in arguments.files:
+            started = time.perf_counter()
+            quality = rlpr_lite.score(model, file).quality
+            figures = [*map(quality.auc.get, KINDS), quality.length_correlation, quality.entropy_correlation]
+            cells = [Path(model).name, file.stem, quality.questions, *(f"{value:.3f}" for value in figures)]
+            print("|", " | ".join(map(str, cells)), f"| {time.perf_counter() - started:.0f} |", flush=True)
