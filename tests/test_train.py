@@ -106,7 +106,7 @@ def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_no
     if shuffled:
         draw, advantages = random.Random(0), grpo.advantages
         monkeypatch.setattr(grpo, "advantages", lambda rewards: draw.sample(advantages(rewards), len(rewards)))
-    options = dict(steps=40, prompts_per_step=3, group_size=16, lr=2e-3, temperature=1.0, updates_per_step=1, refills=0)
+    options = dict(steps=80, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, updates_per_step=1, refills=0)
     run = train(model=guesser, data=TOY, closing_weight=0, reference_weight=0, max_new_tokens=16, **options)
     before, after = (
         rlpr_lite.eval(each, TOY, samples=64, max_new_tokens=16, dtype="float32") for each in (guesser, run)

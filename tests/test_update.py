@@ -59,8 +59,9 @@ def naive(sampler, groups):
                 [len(splice.opening), len(splice.reference), len(splice.ending)]
             )
             opening, reference, ending = (part.sum() for part in parts)
-            total -= settings.closing_weight * (ending + (0 if rollout.cut_off else opening))
-            total -= settings.reference_weight * reference * likelihood / (sum(likelihoods) / len(likelihoods))
+            total -= 0 if rollout.cut_off else settings.closing_weight * opening
+            trust = likelihood / (sum(likelihoods) / len(likelihoods))
+            total -= trust * (settings.reference_weight * reference + settings.closing_weight * ending)
     (total / count).backward()
     return (total / count).item(), gradient(sampler.policy)
 

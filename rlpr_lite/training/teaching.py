@@ -31,7 +31,7 @@ def _after_reasoning(group: Group, settings: Settings) -> Iterator[Lesson]:
         trust = len(best) * prod(reference.probabilities) / total
         chose_to_end = rollout.tagged or not rollout.cut_off
         closing = settings.closing_weight
-        yield _lesson(reference.splice, closing * chose_to_end, settings.reference_weight * trust, closing)
+        yield _lesson(reference.splice, closing * chose_to_end, settings.reference_weight * trust, closing * trust)
 
 
 def _lesson(splice: Splice, opening: float, reference: float, ending: float) -> Lesson:
