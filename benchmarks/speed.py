@@ -44,7 +44,7 @@ CPU = {
     "360m": Work(SMOL.format("360M"), 256, micro_batch(1)),
     "short": Work(SMOL.format("135M"), 32, micro_batch(4)),
     "long-prompts": Work(SMOL.format("135M"), 64, micro_batch(1), prompt_tokens=1000),
-    "memory": Work("135m-151k", 1024, LEANEST, prompts=1, ours={"memory": 0.45}),
+    "memory": Work("135m-151k", 1024, LEANEST, prompts=1, ours={"memory": 0.65}),
 }
 GPU = {
     "1.5b": Work("qwen2.5-1.5b", 512, micro_batch(8)),

@@ -26,3 +26,16 @@ def _own_logger():
     logger = logging.getLogger("rlpr_lite")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture
+def train(tiny_model, tmp_path):
+    """A short run of a tiny model, in a folder of the given name."""
+    import tiny
+
+    import rlpr_lite
+
+    def run(name="run", model=None, data=tiny.ROWS, **options):
+        return rlpr_lite.train(model or tiny_model(), data, out=tmp_path / name, **tiny.SMALL | options)
+
+    return run

@@ -32,6 +32,10 @@ def test_outlook(found, expected):
     assert outlook(found, DATA)[0] == expected
 
 
+def test_picking_answers_out_can_be_taught_from_nothing():
+    assert outlook(trial(0.0), replace(DATA, given_away=1.0))[0] == "uncertain"
+
+
 def test_remarks_come_only_where_they_apply():
     assert not list(remarks(trial(), DATA))
     assert len(list(remarks(trial(cut_off=0.9), DataFacts(50, (40, 90), 10, 0.5, 0.1)))) == 5

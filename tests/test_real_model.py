@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from pytest import approx
 
 import rlpr_lite
 from rlpr_lite.model.fast import FastEngine
+from rlpr_lite.model.source import find_model
 from rlpr_lite.prepare import prepare
 
 pytestmark = pytest.mark.hub
@@ -29,6 +31,9 @@ def test_a_short_run_whose_adapter_plain_peft_loads(tmp_path):
         lr=2e-3,
     )
     assert all(line["r"] > 0 and line["gap"] < 0.1 for line in run.metrics) and "held-out accuracy" in run.verdict
+
+    revision = json.loads((run.path / "config.json").read_text())["revision"]
+    assert len(revision) == 40 and find_model(run.path).revision == revision
 
     sampler = prepare(run, {"dtype": "float32", "device": "cpu", "max_new_tokens": 12, "temperature": 1.0}).load()
     assert isinstance(sampler.policy.engine, FastEngine)

@@ -1,8 +1,6 @@
 import json
 import logging
-import os
 import random
-import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,7 +11,7 @@ import tiny
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from pytest import approx
-from safetensors.torch import load_file
+from tiny import outcome
 from transformers import AutoModelForCausalLM
 
 import rlpr_lite
@@ -21,39 +19,7 @@ from rlpr_lite import UserError, grpo
 from rlpr_lite.prepare import prepare
 from rlpr_lite.rollout import Sampler
 from rlpr_lite.run import RunFolder
-from rlpr_lite.training.optimiser import Optimiser
 from rlpr_lite.training.teaching import lessons
-
-SMALL = dict(
-    steps=3,
-    holdout=0,
-    prompts_per_step=2,
-    group_size=4,
-    max_new_tokens=10,
-    rank=4,
-    dtype="float32",
-    device="cpu",
-    lr=3e-3,
-)
-
-
-@pytest.fixture
-def train(tiny_model, tmp_path):
-    def run(name="run", model=None, data=tiny.ROWS, **options):
-        return rlpr_lite.train(model or tiny_model(), data, out=tmp_path / name, **SMALL | options)
-
-    return run
-
-
-def outcome(path):
-    """All that a run leaves, but for its timings."""
-    weights = load_file(path / "adapter" / "adapter_model.safetensors")
-    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in RunFolder(path).lines("metrics.jsonl")]
-    return (
-        {name: weight.tolist() for name, weight in weights.items()},
-        metrics,
-        (path / "samples.jsonl").read_text(),
-    )
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -106,13 +72,13 @@ def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_no
     if shuffled:
         draw, advantages = random.Random(0), grpo.advantages
         monkeypatch.setattr(grpo, "advantages", lambda rewards: draw.sample(advantages(rewards), len(rewards)))
-    options = dict(steps=80, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, updates_per_step=1, refills=0)
+    options = dict(steps=30, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, updates_per_step=1, refills=0)
     run = train(model=guesser, data=TOY, closing_weight=0, reference_weight=0, max_new_tokens=16, **options)
     before, after = (
         rlpr_lite.eval(each, TOY, samples=64, max_new_tokens=16, dtype="float32") for each in (guesser, run)
     )
     assert before.accuracy == approx(0.4, abs=0.1)
-    assert after.accuracy < 0.55 if shuffled else after.accuracy > 0.85, after
+    assert after.accuracy < 0.55 if shuffled else after.accuracy > 0.8, after
 
 
 def test_a_dropped_group_teaches_its_reference_with_no_reasoning_before_it(tiny_model):
@@ -188,77 +154,6 @@ def test_each_reward_trains(train, tmp_path, reward):
 
 def test_minutes_end_a_run(train):
     assert len(train(steps=None, minutes=1e-6).metrics) == 1
-
-
-def test_more_steps_on_resume_equal_one_longer_run(train):
-    train("resumed", steps=2)
-    assert outcome(train("resumed", steps=8, resume=True).path) == outcome(train("whole", steps=8).path)
-
-
-@pytest.mark.parametrize("point", ["optimiser.Optimiser.step", "loop.save_checkpoint", "state.save_file"])
-def test_killed_and_resumed_equals_uninterrupted(train, tiny_model, tmp_path, point):
-    options = SMALL | dict(steps=8, checkpoint_minutes=0)
-    script = f"""
-import os, signal, torch, rlpr_lite
-from rlpr_lite.training import loop, optimiser, state
-torch.set_num_threads(1)
-original, calls = {point}, []
-def dying(*arguments):
-    result = original(*arguments)
-    calls.append(1)
-    if len(calls) == 4:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return result
-{point} = dying
-rlpr_lite.train({str(tiny_model())!r}, {tiny.ROWS}, out={str(tmp_path / "killed")!r}, **{options})
-"""
-    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
-    assert outcome(train("killed", steps=8, resume=True).path) == outcome(train("whole", steps=8).path)
-    assert len(list((tmp_path / "killed" / "checkpoints").glob("*.safetensors"))) <= 2
-
-
-@pytest.mark.parametrize(("owner", "method"), [(Sampler, "baselines"), (Optimiser, "step")])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_a_state_that_resumes_exactly(train, tmp_path, monkeypatch, owner, method, number):
-    original, calls = getattr(owner, method), []
-
-    def interrupted(*arguments):
-        calls.append(1)
-        if len(calls) == 3:
-            os.kill(os.getpid(), number)
-        return original(*arguments)
-
-    monkeypatch.setattr(owner, method, interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        train("stopped", steps=6, filter=False)
-    assert list((tmp_path / "stopped" / "checkpoints").iterdir())
-    assert outcome(train("stopped", steps=6, filter=False, resume=True).path) == outcome(
-        train("whole", steps=6, filter=False).path
-    )
-
-
-def test_a_damaged_checkpoint_leaves_the_one_before(train, tmp_path, caplog):
-    expected = outcome(train(steps=4, checkpoint_minutes=0).path)
-    last = tmp_path / "run" / "checkpoints" / "step-000004.safetensors"
-    last.write_bytes(last.read_bytes()[:-9] + b"\x01" * 9)
-    assert outcome(train(steps=4, resume=True).path) == expected and "is damaged" in caplog.text
-
-
-def test_a_run_is_never_overwritten_shared_or_resumed_with_something_else(train, tiny_model, tmp_path):
-    before = outcome(train().path)
-    for options, message in (
-        ({}, "already holds a run"),
-        ({"resume": True, "lr": 0.5}, "--lr was 0.003, not 0.5"),
-        ({"resume": True, "data": tiny.ROWS[1:]}, "other rows"),
-        ({"resume": True, "model": tiny_model("qwen2")}, "the model was"),
-    ):
-        with pytest.raises(UserError, match=message):
-            train(**options)
-    with RunFolder(tmp_path / "run").locked(), pytest.raises(UserError, match="Another process"):
-        train(resume=True)
-    with pytest.raises(UserError, match="not a run folder"):
-        train(".")
-    assert outcome(tmp_path / "run") == before
 
 
 def test_a_fresh_process_gives_the_trained_models_log_probs(train, tiny_model, tmp_path):

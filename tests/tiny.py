@@ -2,11 +2,13 @@
 
 import torch
 import transformers
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedTokenizerFast
 
 from rlpr_lite.prepare import prepare
 from rlpr_lite.records import Problem
+from rlpr_lite.run import RunFolder
 
 FAMILIES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "mistral", "phi3", "gpt2"]
 PROBLEMS = [
@@ -120,3 +122,27 @@ def plain_distribution(model, context, targets, temperature=1.0):
 def plain_log_probs(model, context, targets, temperature=1.0):
     with torch.no_grad():
         return plain_distribution(model, context, targets, temperature)[range(len(targets)), list(targets)].tolist()
+
+
+SMALL = dict(
+    steps=3,
+    holdout=0,
+    prompts_per_step=2,
+    group_size=4,
+    max_new_tokens=10,
+    rank=4,
+    dtype="float32",
+    device="cpu",
+    lr=3e-3,
+)
+
+
+def outcome(path):
+    """All that a run leaves, but for its timings."""
+    weights = load_file(path / "adapter" / "adapter_model.safetensors")
+    metrics = [{k: v for k, v in line.items() if "seconds" not in k} for line in RunFolder(path).lines("metrics.jsonl")]
+    return (
+        {name: weight.tolist() for name, weight in weights.items()},
+        metrics,
+        (path / "samples.jsonl").read_text(),
+    )

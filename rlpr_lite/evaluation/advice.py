@@ -38,6 +38,8 @@ def outlook(trial: Trial, data: DataFacts) -> tuple[str, str]:
     larger = "Try a larger model, or easier questions."
     if accuracy >= NEAR_CEILING:
         return "unlikely", f"Training is unlikely to help: {right} already. Try harder questions."
+    if accuracy < SOME_ACCURACY and data.given_away > 0.5:
+        return "uncertain", f"Training may help: {right}, but it can be taught to pick answers out of the question."
     if trial.usable < 0.2:
         return (
             "unlikely",

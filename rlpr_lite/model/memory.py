@@ -13,6 +13,7 @@ from rlpr_lite.model.linear import can_pack
 
 GB = 2**30
 T = TypeVar("T")
+_BYTES_PER_LOGIT = 18  # the logit, its gradient, and three in fp32
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,8 @@ class Plan:
         update = min(max(tokens, length), rows * length) * self._update_bytes(length, checkpointing)
         wave = min(rows, self.wave_rows(length)) * self._row_bytes(length)
         scratch = self.head_rows * self.shape.vocabulary * _BYTES_PER_LOGIT
-        return self._fixed_bytes + scratch + (update + wave if self.device == "cuda" else max(update, wave))
+        phases = update + wave if self.device == "cuda" else max(update, wave)
+        return self._fixed_bytes + int(self._waste * (scratch + phases))
 
     @property
     def _ideal_tokens(self) -> int:
@@ -105,7 +107,12 @@ class Plan:
 
     @property
     def _room(self) -> int:
-        return max(self.budget - self._fixed_bytes, 0)
+        return int(max(self.budget - self._fixed_bytes, 0) / self._waste)
+
+    @property
+    def _waste(self) -> float:
+        """A process holds more than its tensors: on a CPU, gaps in the heap and compiled kernels."""
+        return 1.8 if self.device == "cpu" else 1.1
 
     @property
     def _phase_bytes(self) -> int:
@@ -126,9 +133,6 @@ class Plan:
         if checkpointing:
             return self.shape.layers * self.shape.width * self.number_bytes + 2 * self._layer_bytes(length)
         return (self.shape.layers + 1) * self._layer_bytes(length)
-
-
-_BYTES_PER_LOGIT = 18
 
 
 def reuse_freed_memory() -> None:

@@ -86,6 +86,7 @@ class Policy:
 
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder, save_embedding_layers=False)
+        (folder / "README.md").unlink(missing_ok=True)  # peft's model card is an empty form
         self.tokenizer.save_pretrained(folder)
 
 
@@ -116,7 +117,7 @@ def load_policy(source: ModelSource, settings: Settings, trainable: bool = False
             model = PeftModel.from_pretrained(model, source.adapter, is_trainable=trainable)
     elif trainable:
         model = _with_new_adapter(model, source, settings)
-    return Policy(model, source.tokenizer, settings.memory, fresh=source.adapter is None)
+    return Policy(model, source.tokenizer, settings.memory, fresh=source.adapter is None or not trainable)
 
 
 def _with_new_adapter(model: Any, source: ModelSource, settings: Settings) -> Any:

@@ -52,6 +52,9 @@ def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
         adapter_config = json.loads(Path(adapter_file).read_text(encoding="utf-8"))
         if adapter_config.get("peft_type") != "LORA":
             raise UserError(f"{name} is not a LoRA adapter. Merge it into its base model and give that folder.")
+        with loading_errors(name):
+            if not _has_file(name, "adapter_model.safetensors", None):
+                raise UserError(f"{name} has no adapter_model.safetensors, and pickles are not loaded. Save it again.")
         base, adapter = adapter_config["base_model_name_or_path"], name
         revision = revision or adapter_config.get("revision")
     with loading_errors(base):

@@ -1,0 +1,159 @@
+"""A run is never lost, and a resumed run equals one that was never stopped."""
+
+import errno
+import itertools
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from pytest import approx
+from tiny import outcome
+
+import rlpr_lite
+from rlpr_lite import UserError
+from rlpr_lite.rollout import Sampler
+from rlpr_lite.run import RunFolder
+from rlpr_lite.training import state
+from rlpr_lite.training.optimiser import Optimiser
+
+
+def test_more_steps_on_resume_equal_one_longer_run(train):
+    train("resumed", steps=2)
+    assert outcome(train("resumed", steps=8, resume=True).path) == outcome(train("whole", steps=8).path)
+
+
+LONG = dict(steps=8, checkpoint_minutes=0, holdout=3)
+SAVING = ("written_whole", "_remove", "save_checkpoint", "save_file", "save_pretrained", "append")
+
+
+def train_until_killed(model, out, fatal_line, only_in, count_file):
+    """Dies at the given line executed in the training package, or in the named functions."""
+    torch.set_num_threads(1)
+    lines = itertools.count(1)
+
+    def trace(frame, event, _):
+        code = frame.f_code
+        if event == "call":
+            wanted = code.co_name in only_in if only_in else f"rlpr_lite{os.sep}training" in code.co_filename
+            return trace if wanted else None
+        if event == "line" and next(lines) == fatal_line:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return trace
+
+    sys.settrace(trace)
+    rlpr_lite.train(model, tiny.ROWS, out=out, **tiny.SMALL | LONG)
+    count_file.write_text(str(next(lines)))
+
+
+@pytest.mark.parametrize("only_in", [(), SAVING], ids=["anywhere", "inside a save"])
+def test_killed_at_ten_seeded_points_and_resumed_equals_uninterrupted(train, tiny_model, tmp_path, only_in):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["rlpr_lite.training.start", "transformers.models.llama.modeling_llama"])
+
+    def exit_code(name, fatal_line):
+        arguments = tiny_model(), tmp_path / name, fatal_line, only_in, tmp_path / "lines"
+        process = context.Process(target=train_until_killed, args=arguments)
+        process.start()
+        process.join()
+        return process.exitcode
+
+    assert exit_code("whole", 0) == 0
+    lines = int((tmp_path / "lines").read_text())
+    for line in random.Random(0).sample(range(1, lines * 49 // 50), 10):
+        assert exit_code(str(line), line) == -signal.SIGKILL
+        resumed = train(str(line), resume=True, **LONG).path
+        assert outcome(resumed) == outcome(tmp_path / "whole")
+        assert len(list((resumed / "checkpoints").glob("*.safetensors"))) <= 2
+
+
+def test_a_full_disk_leaves_the_checkpoint_before_and_a_moved_run_resumes(train, tmp_path, monkeypatch):
+    def fill(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    train(steps=2)
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
+        patch.setattr(state, "save_file", fill)
+        train(steps=4, resume=True)
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    assert not any(path.is_symlink() for path in moved.rglob("*"))
+    assert outcome(train("moved", steps=4, resume=True).path) == outcome(train("whole", steps=4).path)
+
+
+def test_no_key_or_token_is_written(train, monkeypatch):
+    for name in ("HF_TOKEN", "RLPR_JUDGE_API_KEY"):
+        monkeypatch.setenv(name, "hf_secret_value")
+    files = [path for path in train(holdout=3).path.rglob("*") if path.is_file()]
+    assert len(files) > 10 and not any(b"secret_value" in path.read_bytes() for path in files)
+
+
+def test_a_newer_format_is_refused(train):
+    config = train(steps=1).path / "config.json"
+    config.write_text(config.read_text().replace('"format_version": 1', '"format_version": 2'))
+    with pytest.raises(UserError, match="Upgrade rlpr-lite"):
+        train(resume=True)
+
+
+def test_a_version_1_run_opens_and_resumes(tmp_path, monkeypatch):
+    """The fixture is never regenerated: later releases must open it as it is."""
+    shutil.copytree(Path(__file__).with_name("fixtures") / "run-v1", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    for file in ("run/config.json", "run/adapter/adapter_config.json"):
+        Path(file).write_text(Path(file).read_text().replace("MODEL_FOLDER", str(Path("model").resolve())))
+    before = RunFolder(Path("run")).lines("metrics.jsonl")
+    assert rlpr_lite.compare("run/eval-base.jsonl", "run/eval-trained.jsonl").base.problems == 3
+    scores = [rlpr_lite.Scorer(model, dtype="float32").score("Why?", "so", "Hmm") for model in ("model", "run")]
+    assert scores[0].r != approx(scores[1].r) and scores[0].r_base == approx(scores[1].r_base)
+    run = rlpr_lite.train("model", "data.jsonl", out="run", resume=True, steps=3)
+    assert run.metrics[:2] == before and [line["step"] for line in run.metrics] == [1, 2, 3]
+
+
+@pytest.mark.parametrize(("owner", "method"), [(Sampler, "baselines"), (Optimiser, "step")])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_a_state_that_resumes_exactly(train, tmp_path, monkeypatch, owner, method, number):
+    original, calls = getattr(owner, method), []
+
+    def interrupted(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            os.kill(os.getpid(), number)
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, method, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train("stopped", steps=6, filter=False)
+    assert list((tmp_path / "stopped" / "checkpoints").iterdir())
+    assert outcome(train("stopped", steps=6, filter=False, resume=True).path) == outcome(
+        train("whole", steps=6, filter=False).path
+    )
+
+
+def test_a_damaged_checkpoint_leaves_the_one_before(train, tmp_path, caplog):
+    expected = outcome(train(steps=4, checkpoint_minutes=0).path)
+    last = tmp_path / "run" / "checkpoints" / "step-000004.safetensors"
+    last.write_bytes(last.read_bytes()[:-9] + b"\x01" * 9)
+    assert outcome(train(steps=4, resume=True).path) == expected and "is damaged" in caplog.text
+
+
+def test_a_run_is_never_overwritten_shared_or_resumed_with_something_else(train, tiny_model, tmp_path):
+    before = outcome(train().path)
+    for options, message in (
+        ({}, "already holds a run"),
+        ({"resume": True, "lr": 0.5}, "--lr was 0.003, not 0.5"),
+        ({"resume": True, "data": tiny.ROWS[1:]}, "other rows"),
+        ({"resume": True, "model": tiny_model("qwen2")}, "the model was"),
+    ):
+        with pytest.raises(UserError, match=message):
+            train(**options)
+    with RunFolder(tmp_path / "run").locked(), pytest.raises(UserError, match="Another process"):
+        train(resume=True)
+    with pytest.raises(UserError, match="not a run folder"):
+        train(".")
+    assert outcome(tmp_path / "run") == before
