@@ -26,11 +26,12 @@ class Memory:
         load = AutoModelForCausalLM.from_pretrained
 
         def load_and_note(*arguments, **options):
-            model = load(*arguments, **options)
+            loaded = load(*arguments, **options)
+            model = loaded[0] if isinstance(loaded, tuple) else loaded
             for weight in model.parameters():
                 weight.detach().max()  # mapped weights count only once they are read
             self.loaded = torch.cuda.memory_allocated() if DEVICE.type == "cuda" else psutil.Process().memory_info().rss
-            return model
+            return loaded
 
         AutoModelForCausalLM.from_pretrained = load_and_note
 

@@ -75,7 +75,7 @@ def check(
     sampler = prepared.load(trainable=True)
 
     facts = _data_facts(prepared.template, problems, sample)
-    trial = _trial(sampler, grader, sample[:rows], on_progress)
+    trial = _trial(sampler, grader, mix, sample[:rows], on_progress)
     cost = _cost(sampler, Collector(sampler, problems, mix))
     likelihood, reason = outlook(trial, facts)
     if trial.often_cut_off and 4 * settings.max_new_tokens <= (prepared.source.context_length or 2**31):
@@ -99,7 +99,9 @@ def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequenc
     )
 
 
-def _trial(sampler: Sampler, grader: Grader, problems: Sequence[Problem], on_progress: OnProgress | None) -> Trial:
+def _trial(
+    sampler: Sampler, grader: Grader, mix: rewards.Mix, problems: Sequence[Problem], on_progress: OnProgress | None
+) -> Trial:
     settings = sampler.settings
     seeds = [seed_for(settings.seed, "check", number) for number in range(len(problems))]
     groups = []
@@ -107,7 +109,7 @@ def _trial(sampler: Sampler, grader: Grader, problems: Sequence[Problem], on_pro
     labelled: list[tuple[Rollout, None, bool]] = []
     for rollouts in sampler.groups(problems, seeds, settings.group_size, sampler.baselines(problems), answer=True):
         grades = grader(rollouts)
-        groups.append(grpo.scored_group(rollouts, [(1.0, rewards.probability(rollouts, settings.debias))]))
+        groups.append(grpo.scored_group(rollouts, [(term.weight, reward(rollouts)) for term, reward in mix]))
         results.append(result_of(str(len(results)), rollouts, grades, {}))
         labelled += [(each, None, grade) for each, grade in zip(rollouts, grades, strict=True) if grade is not None]
         if on_progress is not None:

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,13 @@ def prepare_loaded(model: Any, tokenizer: Any, options: Mapping[str, Any]) -> Pr
 
 
 def _prepared(source: ModelSource, options: Mapping[str, Any]) -> Prepared:
-    settings = resolve(options, source.config.model_type, has_think_tags(source.tokenizer), source.context_length)
+    chat = Template(source.tokenizer, source.stops, "nothink", options.get("prompt_format", "auto")).chat
+    thinks = chat and has_think_tags(source.tokenizer)
+    settings = resolve(
+        dict(options) | {"prompt_format": "chat" if chat else "plain"},
+        source.config.model_type,
+        thinks,
+        source.context_length,
+    )
     template = Template(source.tokenizer, source.stops, settings.template, settings.prompt_format)
-    return Prepared(source, replace(settings, prompt_format="chat" if template.chat else "plain"), template)
+    return Prepared(source, settings, template)

@@ -95,6 +95,9 @@ class Term:
         return self.name in ("rule", "judge", "majority")
 
 
+Mix = Sequence[tuple[Term, Reward]]
+
+
 def parse_mix(text: str) -> list[Term]:
     """Like `rule=1,probability=0.5`. A weight that is left out is 1."""
     terms = []
@@ -115,7 +118,7 @@ def parse_mix(text: str) -> list[Term]:
     return terms
 
 
-def reward_mix(settings: Settings, judged: Reward) -> list[tuple[Term, Reward]]:
+def reward_mix(settings: Settings, judged: Reward) -> Mix:
     built_in: dict[str, Reward] = {
         "probability": partial(probability, debias=settings.debias),
         "likelihood": partial(likelihood, debias=settings.debias),

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,7 +9,7 @@ from itertools import islice
 
 from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
-from rlpr_lite.evaluation.matching import extract_answer
+from rlpr_lite.evaluation.matching import extract_answer, marked_answer, without_mentions
 from rlpr_lite.model.engine import Wave
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.records import (
@@ -28,6 +27,7 @@ from rlpr_lite.template import ANSWER, CUE, END_ANSWER, Template
 
 CLOSING_TOKENS = 48  # room for an opening and an ending, even a byte at a time
 ANSWER_TOKENS = 32  # room for an answer after our closing, beyond the reference's own length
+LONGEST_BARE_ANSWER = 200  # characters after </think>, with no tags or box
 
 
 def seed_for(*parts: object) -> int:
@@ -78,10 +78,10 @@ class Sampler:
 
     def parse(self, problem: Problem, prompt: Tokens, completion: Completion, cut_off: bool) -> Rollout:
         text = self.template.text(completion.tokens)
-        tagged = END_ANSWER in text.partition(ANSWER)[2]
+        tagged = END_ANSWER in without_mentions(text).partition(ANSWER)[2]
         answer = extract_answer(text)
-        if cut_off and not tagged and "\\boxed" not in text:
-            answer = None  # the text after </think> is not an answer yet
+        if answer and not marked_answer(text) and (cut_off or "\n" in answer or len(answer) > LONGEST_BARE_ANSWER):
+            answer = None  # after </think> came prose, which gets the closing as any other model's would
         well_formed = self.template.is_well_formed(text)
         return Rollout(problem, prompt, completion, text, cut_off, tagged, well_formed, answer is not None, answer)
 
@@ -160,4 +160,7 @@ class Sampler:
 
 
 def _first_answer(text: str) -> str | None:
-    return re.split(r"\n|</|<answer>", text.lstrip().removeprefix(ANSWER).lstrip(), maxsplit=1)[0].strip() or None
+    """Of what a model wrote after our closing."""
+    lines = text.replace(ANSWER, "\n").partition("</")[0].splitlines()
+    first = next((line for line in lines if any(map(str.isalnum, line)) and not line.startswith("```")), "")
+    return marked_answer(first) or first.strip() or None

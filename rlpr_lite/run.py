@@ -60,8 +60,11 @@ class RunFolder:
 
     @property
     def is_empty(self) -> bool:
-        """Of all but what a run leaves that was killed as it began."""
+        """Of all but what a run leaves that ended before its first step."""
         leftovers = {_LOCK, "config.json" + _PARTIAL}
+        if self.config() is not None and not self.lines("metrics.jsonl"):
+            logs = ("config.json", "metrics.jsonl", "samples.jsonl", "judge.sqlite")
+            leftovers |= {name + ending for name in logs for ending in ("", _PARTIAL)}
         return not self.path.exists() or (
             self.path.is_dir() and {each.name for each in self.path.iterdir()} <= leftovers
         )

@@ -1,13 +1,14 @@
 """Prompts, and where reasoning ends and the answer begins."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Collection
 from typing import Any
 
 from jinja2 import TemplateError
 
 from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.matching import without_mentions
 from rlpr_lite.records import Problem, Splice, Tokens
 
 THINK, END_THINK, ANSWER, END_ANSWER = "<think>", "</think>", "<answer>", "</answer>"
@@ -60,7 +61,9 @@ class Template:
         return self._encode(self._render([{"role": role, "content": "\n\n".join(turns[role])} for role in turns]))
 
     def text(self, tokens: Tokens) -> str:
-        return self._tokenizer.decode(self._without_stop(tokens), clean_up_tokenization_spaces=False)
+        text = self._decode(self._without_stop(tokens))
+        # A base model often goes on to a question of its own making, which is no part of its response.
+        return text if self.chat else text.partition("\nQuestion:")[0]
 
     def response_tokens(self, text: str) -> Tokens:
         """For a response that we did not sample. Its think tags are tags; other control tokens are text."""
@@ -69,23 +72,23 @@ class Template:
 
     def is_well_formed(self, text: str) -> bool:
         expected = [ANSWER, END_ANSWER] if self._style == "nothink" else [THINK, END_THINK, ANSWER, END_ANSWER]
-        return re.findall("|".join(expected), self._lead + text) == expected
+        return re.findall("|".join(expected), without_mentions(self._lead + text)) == expected
 
     def closing(self, prompt: Tokens, response: Tokens, opener: str = ANSWER) -> tuple[Tokens, Tokens]:
         """The context up to the model's own answer, in the sampled ids, and the tokens that open an answer."""
         response, text = self._without_stop(response), self.text(response)
-        reasoning, tag, _ = text.partition(ANSWER)
-        if tag:
-            kept = bisect_left(range(len(response)), True, key=lambda count: ANSWER in self.text(response[:count]))
-            while not reasoning.startswith(before := self.text(response[:kept])):
-                kept -= 1
-            # A token may hold both the end of the reasoning and the start of the tag.
-            return prompt + response[:kept], self._continuation(reasoning[len(before) :] + ANSWER)
-        so_far = self._lead + text
+        unmarked, tag, _ = without_mentions(text).partition(ANSWER)
+        reasoning, so_far = text[: len(unmarked)], self._lead + text
         start = THINK if not so_far and self._style != "nothink" else ""
-        if (so_far + start).rfind(THINK) > so_far.rfind(END_THINK):
-            return prompt + response, self._continuation(f"{start}\n{END_THINK}\n\n{opener}")
-        return prompt + response, self._continuation("\n\n" + opener if text else opener)
+        if tag:
+            opening = ANSWER
+        elif (so_far + start).rfind(THINK) > so_far.rfind(END_THINK):
+            opening = f"{start}\n{END_THINK}\n\n{opener}"
+        else:
+            opening = "\n\n" + opener if text else opener
+        kept = self._tokens_within(response, reasoning)
+        # A token may hold both the end of the reasoning and the start of the tag.
+        return prompt + kept, self._continuation(reasoning[len(self._decode(kept)) :] + opening)
 
     def splices(self, prompt: Tokens, response: Tokens, answers: Collection[str]) -> list[Splice]:
         context, opening = self.closing(prompt, response)
@@ -98,6 +101,21 @@ class Template:
             space = len(reference) > 1 and self._tokenizer.decode(reference[:1]) in ("", " ")
             splices.append(Splice(context, opening + reference[:space], reference[space:], ending))
         return splices
+
+    def _tokens_within(self, tokens: Tokens, text: str) -> Tokens:
+        """As many of the first tokens as spell a beginning of `text`."""
+        if self._decode(tokens) == text:
+            return tokens
+        # A part of a character decodes to replacement characters.
+        count = bisect_right(
+            range(len(tokens)), len(text), key=lambda n: len(self._decode(tokens[:n]).rstrip("\ufffd"))
+        )
+        while not text.startswith(self._decode(tokens[:count])):
+            count -= 1
+        return tokens[:count]
+
+    def _decode(self, tokens: Tokens) -> str:
+        return self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
 
     def _without_stop(self, tokens: Tokens) -> Tokens:
         return tokens[:-1] if tokens and tokens[-1] in self.stops else tokens
@@ -124,7 +142,9 @@ class Template:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _render(self, messages: list[dict[str, str]], reply: bool = True) -> str:
-        return self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=reply)
+        # Llama's template would put in today's date, and a prompt must be the same tomorrow.
+        fixed = {"date_string": "1 Jan 2025", "enable_thinking": self._style != "nothink"}
+        return self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=reply, **fixed)
 
     def _turn_end(self) -> Tokens:
         """The control token after an assistant's message, if there is one."""

@@ -8,6 +8,8 @@ from rlpr_lite import UserError
 from rlpr_lite.config import Settings
 from rlpr_lite.evaluation import grading
 from rlpr_lite.records import Completion
+from rlpr_lite.rollout import _first_answer
+from rlpr_lite.template import CUE
 
 SMALL = dict(samples=3, max_new_tokens=8, dtype="float32", device="cpu")
 
@@ -49,10 +51,10 @@ def test_the_closed_answer_is_the_greedy_continuation(tiny_model):
     closed = [rollout for rollout in rollouts if not rollout.unaided and rollout.answer]
     assert closed
     for rollout in closed:
-        context, tokens = sum(sampler.template.closing(rollout.prompt, rollout.completion.tokens), ()), ()
+        context, tokens = sum(sampler.template.closing(rollout.prompt, rollout.completion.tokens, CUE), ()), ()
         while len(tokens) < 45 and not sampler.template.stops & set(tokens):
             tokens += (int(tiny.plain_distribution(sampler.policy.model, context + tokens, (0,)).argmax()),)
-        assert sampler.template.text(tokens).lstrip().startswith(rollout.answer.rstrip("\ufffd"))
+        assert _first_answer(sampler.template.text(tokens)).startswith(rollout.answer.rstrip("\ufffd"))
 
 
 @pytest.mark.parametrize(
@@ -64,12 +66,23 @@ def test_the_closed_answer_is_the_greedy_continuation(tiny_model):
         ("a</think>Let us see, 3 plus", True, None),
         ("a</think><answer>4", True, None),
         ("it is 4", False, None),
+        ("a</think>First this.\nThen that, so 4.", False, None),
+        ("Put it between <answer> and </answer>. So \\boxed{4}", False, "4"),
+        ("Put it between <answer> and </answer>. Let us", True, None),
+        ("<answer> and </answer>", False, "and"),
     ],
 )
 def test_what_counts_as_answering_unaided(tiny_model, text, cut_off, answer):
     sampler = tiny.sampler(tiny_model())
     rollout = sampler.parse(tiny.PROBLEMS[0], (1,), Completion(sampler.template.response_tokens(text), ()), cut_off)
     assert (rollout.answer, rollout.unaided) == (answer, answer is not None)
+
+
+@pytest.mark.parametrize(
+    "text", [" 7\nSo", "\n\\[\n\\boxed{7}\n\\]", "\n```python\n7\n```", " <answer> 7 </answer>", "\n$$\n7"]
+)
+def test_the_answer_after_our_closing_is_not_a_delimiter(text):
+    assert _first_answer(text) == "7"
 
 
 def test_a_run_is_asked_as_it_was_trained(tiny_model, tmp_path):

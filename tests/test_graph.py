@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlpr_lite.model.cache import Cache
 from rlpr_lite.model.graph import bucket
+from rlpr_lite.records import Request, Span
 
 HOST_READS = (
     "_local_scalar_dense",
@@ -68,6 +69,19 @@ def test_replayed_steps_equal_eager_ones_and_see_each_update(tiny_model, family)
     (tokens, rewards), (expected_tokens, expected_rewards) = outcomes(graphed), outcomes(eager)
     assert tokens == expected_tokens != first[0] and rewards.expected == expected_rewards
     assert graphed.policy.engine.graphs.replays == replays
+
+
+def test_finished_rows_in_a_bucket_may_lie_past_the_running_ones(tiny_model):
+    eager, graphed = (tiny.sampler(tiny_model()).policy.engine for _ in range(2))
+    graphed.capture = lambda step: step
+    requests = {0: Request((7,) * 300, 2, seed=0), 1: Request((8,) * 5, 9, seed=1)}
+    found = []
+    for engine in (eager, graphed):
+        with engine.wave([request.context for request in requests.values()], 20) as wave:
+            tokens = [each.tokens for _, each in sorted(wave.sample(requests, 1.0, ()).items())]
+            found.append((tokens, wave.log_probs({0: Span((7,) * 300 + tokens[0], (9, 9))})[0]))
+    assert {length for _, length in graphed.graphs.replays} == {256, 384}
+    assert found[1] == (found[0][0], approx(found[0][1], abs=1e-4))
 
 
 def fails(step):

@@ -157,3 +157,10 @@ def test_a_run_is_never_overwritten_shared_or_resumed_with_something_else(train,
     with pytest.raises(UserError, match="not a run folder"):
         train(".")
     assert outcome(tmp_path / "run") == before
+
+
+def test_a_run_that_fails_before_its_first_step_does_not_block_its_folder(train, tmp_path):
+    (tmp_path / "mine.py").write_text("def broken(rollout): return 1 / 0")
+    with pytest.raises(UserError, match="ZeroDivisionError"):
+        train(reward=f"{tmp_path}/mine.py:broken")
+    assert len(train().metrics) == 3

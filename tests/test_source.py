@@ -6,11 +6,12 @@ import shutil
 import pytest
 import torch
 from huggingface_hub import errors as hub
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import rlpr_lite
 from rlpr_lite import UserError
 from rlpr_lite.model import source
+from rlpr_lite.prepare import prepare
 
 
 @pytest.mark.parametrize(
@@ -46,3 +47,25 @@ def test_a_models_own_code_is_not_run(tmp_path):
     with pytest.raises(UserError, match="custom code"):
         source.find_model(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_checkpoint_that_is_misnamed_cut_short_or_without_tokenizer_is_refused(tiny_model, tmp_path):
+    folder = shutil.copytree(tiny_model("qwen2"), tmp_path / "model")
+    weights = folder / "model.safetensors"
+
+    def assert_refused(message):
+        with pytest.raises(UserError, match=message):
+            rlpr_lite.Scorer(folder).score("Why?", "so", "Hmm")
+
+    save_file({f"base_model.model.{name}": each.clone() for name, each in load_file(weights).items()}, weights)
+    assert_refused("random ones")
+    weights.write_bytes(weights.read_bytes()[:-99])
+    assert_refused("Cannot load model")
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    assert_refused("no tokenizer files")
+
+
+def test_a_base_model_with_an_unlearnt_thinking_template_is_not_asked_to_think(tiny_model):
+    settings = prepare(tiny_model("qwen3"), {"prompt_format": "plain"}).settings
+    assert settings.template == "nothink" != prepare(tiny_model("qwen3"), {}).settings.template

@@ -71,6 +71,15 @@ def test_chat_can_be_forced_and_then_the_end_of_turn_stops():
         ("opens think", "", "\n</think>\n\n<answer> 4", False),
         ("opens think", "a</think>b", "a</think>b\n\n<answer> 4", False),
         ("closes think", "a <answer>5</answer>", "a <answer> 4", True),
+        (
+            "opens think",
+            "between <answer> and </answer>. a</think><answer>5</answer>",
+            "between <answer> and </answer>. a</think><answer> 4",
+            True,
+        ),
+        ("opens think", "use <answer> a</think><answer>5</answer>", "use <answer> a</think><answer> 4", True),
+        ("opens think", "<answer>5</answer> a</think><answer>5</answer>", "<answer> 4", False),
+        ("plain", "a\nQuestion: b <answer>5</answer>", "a\n\n<answer> 4", False),
         ("closes think", "a <answer>5", "a <answer> 4", False),
     ],
 )

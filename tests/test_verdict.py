@@ -52,7 +52,7 @@ def test_a_model_that_learns_is_called_better_and_the_files_agree(tiny_model, tm
         filter=False,
         **SMALL,
     )
-    assert run.comparison.outcome == "better" and run.verdict.startswith("held-out accuracy 0% → ")
+    assert run.comparison.outcome == "better" and run.comparison.difference.value > 0.5
     assert run.verdict.endswith(
         rlpr_lite.compare(run.path / "eval-base.jsonl", run.path / "eval-trained.jsonl").verdict
     )

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from typing import NoReturn
 
 import typer
 
@@ -29,9 +30,16 @@ def main() -> None:
     try:
         sys.exit(app(prog_name="rlpr-lite", standalone_mode=False))
     except UserError as error:
-        errors.print(plain(f"Error: {error}"), style="red", soft_wrap=True)
-        sys.exit(2)
+        _fail(str(error))
     except typer.TyperException as error:
-        if message := error.format_message():  # else the help has been shown
-            errors.print(plain(f"Error: {message.rstrip('.')}. See --help."), style="red", soft_wrap=True)
-        sys.exit(2)
+        _fail(error.format_message() and f"{error.format_message().rstrip('.')}. See --help.")
+    except RuntimeError as error:
+        if "out of memory" not in str(error) and "can't allocate memory" not in str(error):
+            raise
+        _fail("Out of memory. Give a smaller --memory (the GB to use above the weights), or a smaller model.")
+
+
+def _fail(message: str) -> NoReturn:
+    if message:  # else the help has been shown
+        errors.print(plain(f"Error: {message}"), style="red", soft_wrap=True)
+    sys.exit(2)

@@ -7,7 +7,7 @@ from pathlib import Path
 from rlpr_lite import rewards
 from rlpr_lite.config import Settings
 from rlpr_lite.evaluation.judge import REPLY_TOKENS, Complete, Judge, server
-from rlpr_lite.model.policy import Policy, load_policy
+from rlpr_lite.model.policy import load_policy
 from rlpr_lite.model.source import find_model
 from rlpr_lite.records import Request, Rollout
 
@@ -47,7 +47,8 @@ class Grader:
 def local_judge(model: str, settings: Settings) -> Complete:
     source = find_model(model)
     tokenizer = source.tokenizer
-    policy: Policy | None = None  # loaded when first needed, after every cheaper check
+    # Loaded before the model under test, which plans with the memory that is left. Its prompts are short.
+    policy = load_policy(source, replace(settings, memory=1.0))
 
     def encode(prompt: str) -> tuple[int, ...]:
         if not tokenizer.chat_template:
@@ -58,8 +59,6 @@ def local_judge(model: str, settings: Settings) -> Complete:
         )
 
     def complete(prompts: Sequence[str]) -> list[str | None]:
-        nonlocal policy
-        policy = policy or load_policy(source, replace(settings, dtype="auto"))
         contexts = [encode(prompt) for prompt in prompts]
         limit = (source.context_length or 2**31) - REPLY_TOKENS
         asked = [index for index, context in enumerate(contexts) if len(context) <= limit]

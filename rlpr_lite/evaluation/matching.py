@@ -16,6 +16,7 @@ from rlpr_lite.records import Problem
 LONGEST_ANSWER = 1000  # characters; a longer one must be the reference itself
 
 _BRACES = re.compile(r"\\boxed\s*\{|\\.|[{}]")
+_MENTION = re.compile(r"between <answer> and </answer>|<answer>(?=(?:(?!</?answer>).)*</think>)", re.DOTALL)
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _MATHS = re.compile(
     r"\\[a-zA-Z{]|[\^=<>≤≥√π∞]|\bsqrt\(|[\d)] ?[+*/] ?[\w(]"
@@ -46,15 +47,28 @@ _REWRITES = [
 ]
 
 
+def without_mentions(response: str) -> str:
+    """The response, with blanks for the answer tags that it only talks about, as in repeating our request."""
+    return _MENTION.sub(lambda mention: " " * len(mention[0]), response)
+
+
 def extract_answer(response: str) -> str | None:
     """The last <answer> tags, else the last \\boxed{}, else what follows </think>."""
-    _, opened, tagged = response.rpartition("</answer>")[0].rpartition("<answer>")
+    return marked_answer(response) or _after_thinking(response)
+
+
+def marked_answer(response: str) -> str | None:
+    _, opened, tagged = without_mentions(response).rpartition("</answer>")[0].rpartition("<answer>")
     if opened and (answer := tagged.partition("</answer>")[0].strip()):
         return answer
     if boxes := _boxes(response):
         start, end = max(boxes)
         if answer := response[start:end].strip():
             return answer
+    return None
+
+
+def _after_thinking(response: str) -> str | None:
     _, closed, rest = response.rpartition("</think>")
     return (re.sub("</?answer>", "", rest).strip() or None) if closed else None
 

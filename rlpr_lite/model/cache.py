@@ -61,9 +61,10 @@ class Cache:
         masks: dict[int | None, Tensor] = {}
 
         def attend(layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-            keys, values = (states[: len(rows), :, :length] for states in self.store.layer(layer.index, key, value))
+            keys, values = self.store.layer(layer.index, key, value)  # whole: an idle row may lie past `length`
             keys[rows, :, positions] = key.transpose(1, 2)
             values[rows, :, positions] = value.transpose(1, 2)
+            keys, values = keys[: len(rows), :, :length], values[: len(rows), :, :length]
             if layer.window not in masks:
                 repeats = query.shape[1] // key.shape[1]
                 masks[layer.window] = additive_mask(distance >= 0, distance, layer, query, repeats)

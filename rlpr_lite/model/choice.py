@@ -21,6 +21,8 @@ def choose_engine(model: Any, plan: Plan, probe: Tokens) -> Engine:
     stock = StockEngine(model, plan)
     try:
         return _checked_fast_engine(model, stock, probe)
+    except torch.OutOfMemoryError:
+        raise
     except (NotImplementedError, AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
         reason = str(error).partition("\n")[0] if isinstance(error, NotImplementedError) else "its attention is its own"
         logger.info("Using stock generate for this %s model, which is slower: %s.", model.config.model_type, reason)

@@ -4,6 +4,7 @@ import ctypes
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import psutil
@@ -152,7 +153,10 @@ def free_bytes(device: torch.device) -> int:
         )
     if device.type == "mps":
         return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
-    return psutil.virtual_memory().available
+    available, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
+    if limit.exists() and (allowed := limit.read_text().strip()).isdigit():  # psutil sees past a container
+        return min(available, int(allowed) - used_bytes(device))
+    return available
 
 
 def used_bytes(device: torch.device) -> int:

@@ -101,7 +101,7 @@ def load_policy(source: ModelSource, settings: Settings, trainable: bool = False
     transformers.logging.disable_progress_bar()
     capped = getattr(source.config.get_text_config(), "attn_logit_softcapping", None)
     with loading_errors(source.base):
-        model = AutoModelForCausalLM.from_pretrained(
+        model, report = AutoModelForCausalLM.from_pretrained(
             source.base,
             revision=source.revision,
             dtype=dtype,
@@ -109,6 +109,12 @@ def load_policy(source: ModelSource, settings: Settings, trainable: bool = False
             attn_implementation="eager" if capped else None,  # the fused kernel cannot cap scores
             use_safetensors=True,
             trust_remote_code=False,
+            output_loading_info=True,
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"{source.base} lacks {len(missing)} of its weights, such as {missing[0]}, so it would run on random ones. "
+            "Save it again; to merge an adapter, use peft's merge_and_unload."
         )
     model.requires_grad_(False)
     model.generation_config = GenerationConfig()  # the checkpoint's top-k, penalties and so on

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import errors as hub
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
@@ -65,6 +67,8 @@ def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
         own_tokenizer = adapter is not None and _has_file(adapter, "tokenizer_config.json", None)
         place, version = (adapter, None) if own_tokenizer else (base, revision)
         tokenizer = AutoTokenizer.from_pretrained(place, revision=version, trust_remote_code=False)
+        if not tokenizer.encode("a", add_special_tokens=False):
+            raise UserError(f"{place} has no tokenizer files. Save the model's tokenizer into it.")
         has_generation_config = _has_file(base, "generation_config.json", revision)
         generation = GenerationConfig.from_pretrained(base, revision=revision) if has_generation_config else None
     return ModelSource(base, revision, adapter, config, tokenizer, _declared_stops(tokenizer, config, generation))
@@ -101,7 +105,9 @@ def loading_errors(name: str) -> Iterator[None]:
     """Turn the libraries' long errors into the user's likely mistake."""
     try:
         yield
-    except (OSError, ValueError) as error:
+    except torch.OutOfMemoryError:
+        raise
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = error.__cause__ or error
         if isinstance(cause, hub.GatedRepoError):
             problem, remedy = "it is gated", f"Accept its terms at huggingface.co/{name}, then run `hf auth login`"
@@ -110,6 +116,6 @@ def loading_errors(name: str) -> Iterator[None]:
         elif isinstance(cause, hub.LocalEntryNotFoundError | hub.OfflineModeIsEnabled):
             problem, remedy = "huggingface.co did not provide it", "Check the name and the network, or give a folder"
         else:
-            problem = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+            problem = " ".join(str(error).split()).partition(". ")[0].rstrip(".")[:300]
             remedy = "Give a hub name, or a folder with a transformers model in safetensors"
         raise UserError(f"Cannot load model {name}: {problem}.\n{remedy}.") from error

@@ -62,5 +62,5 @@ def alerts(
             "hollow",
             f"Reward has risen, but in {len(later)} evaluations held-out accuracy has not passed the {start:.0%} at "
             "which it began. The model is learning the answers' form, not how to find them. Try a larger model.",
-            stop=len(later) >= 4,
+            stop=len(later) >= 4 and settings.steps is None and settings.minutes is None,  # the evidence is thin
         )

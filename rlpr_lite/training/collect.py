@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from rlpr_lite import grpo
 from rlpr_lite.records import Group, Problem
-from rlpr_lite.rewards import Reward, Term
+from rlpr_lite.rewards import Mix
 from rlpr_lite.rollout import Sampler, seed_for
 from rlpr_lite.training.state import State
 
@@ -18,7 +18,7 @@ def _epoch_order(seed: int, epoch: int, rows: int) -> list[int]:
 
 
 class Collector:
-    def __init__(self, sampler: Sampler, problems: Sequence[Problem], mix: Sequence[tuple[Term, Reward]]) -> None:
+    def __init__(self, sampler: Sampler, problems: Sequence[Problem], mix: Mix) -> None:
         self._sampler, self._settings, self._problems, self._mix = sampler, sampler.settings, problems, mix
         self._score = any(term.reads_reference for term, _ in mix)
         self._answer = not all(term.reads_reference for term, _ in mix)

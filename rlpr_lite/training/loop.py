@@ -56,10 +56,10 @@ class Trainer:
                     if on_step is not None:
                         on_step(report)
                     if time.monotonic() - self._saved_at >= 60 * self._settings.checkpoint_minutes:
-                        self._save()
+                        self.save()
         finally:
             if not self._interrupts.held:  # else the weights are part of the way through a step
-                self._save()
+                self.save()
 
     def _step(self) -> StepReport:
         started = time.perf_counter()
@@ -129,7 +129,7 @@ class Trainer:
             self._warned.add(alert.name)
         return any(alert.stop for alert in found)
 
-    def _save(self) -> None:
+    def save(self) -> None:
         if self.state.step:
             tensors = {
                 "adapter": self._policy.weights,

@@ -97,6 +97,7 @@ def _conclude(trainer: Trainer, examiner: Examiner, sampler: Sampler, run: RunFo
 
     if trainer.best:  # with one candidate there is nothing to choose
         trainer.examine()
+        trainer.save()
     save(run.path / "last-adapter")
     chosen = trainer.state.best_step
     if trainer.best:
@@ -126,7 +127,7 @@ def _rows(prepared: Prepared, problems: Sequence[Problem]) -> Rows:
 
 
 def _saved_config(run: RunFolder, resume: bool) -> dict[str, Any] | None:
-    saved = run.config()
+    saved = None if run.is_empty else run.config()
     if saved is not None and not resume:
         raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or choose another --out.")
     if saved is None and not run.is_empty:
