@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from rlpr_lite.model import head
-from rlpr_lite.model.attention import rounded
+from rlpr_lite.model.attention import rounded, rounded_rows
 from rlpr_lite.model.fast import FastEngine
 from rlpr_lite.model.linear import can_pack
 from rlpr_lite.model.stock import StockEngine
@@ -117,15 +117,15 @@ def fed_shapes(sampler):
     return shapes
 
 
-def test_a_prompt_is_fed_once_and_finished_rows_cost_nothing(tiny_model):
+def test_a_prompt_is_fed_once_and_finished_rows_leave_the_batch(tiny_model):
     sampler = tiny.sampler(tiny_model())
     sampler.policy.inner.gradient_checkpointing_enable()
     shapes = fed_shapes(sampler)
     (group,) = sampler.groups(tiny.PROBLEMS[:1], [0], 8, answer=False)
     lengths = [len(rollout.completion.tokens) for rollout in group]
-    assert len(set(lengths)) > 2
+    assert sorted(lengths)[3] < max(lengths)
     running = [sum(length > step for length in lengths) for step in range(max(lengths))]
-    assert shapes == [(1, rounded(len(group[0].prompt) - 1)), *((rows, 1) for rows in running)]
+    assert shapes == [(1, rounded(len(group[0].prompt) - 1)), *((rounded_rows(rows), 1) for rows in running)]
 
 
 def test_the_reference_is_scored_without_reading_the_reasoning_again(tiny_model):

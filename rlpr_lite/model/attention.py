@@ -21,6 +21,12 @@ def rounded(length: int) -> int:
     return -(-length // 32) * 32
 
 
+def rounded_rows(rows: int) -> int:
+    """Likewise: 1, 2, 4, 8, 12, 16, 20, 24, 28, 32, 40, …"""
+    unit = max(1 << max((rows - 1).bit_length() - 3, 0), 4)
+    return rows if rows <= 2 else -(-rows // unit) * unit
+
+
 @dataclass(frozen=True)
 class Layer:
     """How one layer attends."""

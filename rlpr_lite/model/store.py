@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlpr_lite.model.attention import Layer, rounded
+from rlpr_lite.model.attention import Layer, rounded, rounded_rows
 from rlpr_lite.model.network import Network
 from rlpr_lite.records import Tokens
 
@@ -76,7 +76,7 @@ class SharedPrompts(Store):
         """Lay out the rows at work in a grid of prompts × members."""
         members = Counter(self._of_row[row] for row in rows)
         self.to_front(members, self.length)
-        self._grid = len(members), max(members.values(), default=0)
+        self._grid = len(members), rounded_rows(max(members.values(), default=0))
         slots = {prompt: slot for slot, prompt in enumerate(self.order)}
         self._seats = []
         for prompt in (self._of_row[row] for row in rows):

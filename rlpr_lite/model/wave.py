@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from rlpr_lite.model import head
+from rlpr_lite.model.attention import rounded_rows
 from rlpr_lite.model.cache import Cache, Step
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.tree import batches, shared_length
@@ -79,9 +80,11 @@ class CachedWave:
                 self._step(slots, min(length + ahead, cache.length))
             flags, positions = cache.running[:slots, 0].tolist(), cache.position[:slots, 0].tolist()
             running = {row: at for row, at, flag in zip(self._rows, positions, flags, strict=False) if flag}
-            if len(running) < slots:
-                cache.to_front(running, max(positions) + 1)
-            slots, length = len(running), max(running.values(), default=0) + 1
+            length = max(running.values(), default=0) + 1
+            if (fewer := rounded_rows(len(running))) < slots:
+                riders = [row for row in self._rows[:slots] if row not in running][: fewer - len(running)]
+                cache.to_front({*running, *riders}, max(positions) + 1)
+                slots = fewer
 
     def _load(self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]) -> None:
         cache = self._cache
