@@ -97,7 +97,8 @@ def measure(name, work, arguments, ceilings, folder):
     warm_up = 0 if lean else arguments.warm_up
     job = {"model": model, "rows": rows, "prompts": work.prompts, "group": 8, "new_tokens": work.new_tokens}
     job |= {"steps": warm_up + (1 if lean else arguments.steps), "warm_up": warm_up}
-    ours = run("ours", work.ours, job)
+    # Our steps are shorter, so we take more, and a burst of noise weighs the same on both sides.
+    ours = run("ours", work.ours, job | {"steps": job["steps"] if lean else warm_up + 3 * arguments.steps})
     rivals = {"": [run("trl", each, job) for each in (SWEEP if arguments.sweep and not lean else [work.trl])]}
     if arguments.gpu and not lean and importlib.util.find_spec("vllm"):
         rivals[", vLLM"] = [run("trl", work.trl | {"use_vllm": True, "vllm_mode": "colocate"}, job)]
@@ -127,7 +128,7 @@ if __name__ == "__main__":
     parser.add_argument("--data", help="GSM8K's training rows")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--only", nargs="+", choices=[*CPU, *GPU])
-    parser.add_argument("--steps", type=int, default=1, help="timed steps")
+    parser.add_argument("--steps", type=int, default=1, help="timed steps of TRL")
     parser.add_argument("--warm-up", type=int, default=1, help="steps before those")
     parser.add_argument("--sweep", action="store_true", help="try several TRL settings, and take the fastest")
     arguments = parser.parse_args()

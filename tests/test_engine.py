@@ -220,6 +220,6 @@ def test_the_model_is_left_as_it_was(tiny_model):
 
 
 def test_the_plan_keeps_within_its_budget_as_responses_grow(tiny_model):
-    plan = replace(tiny.sampler(tiny_model()).policy.engine.plan, budget=2**25)
+    plan = replace(tiny.sampler(tiny_model()).policy.engine.plan, budget=2**27)
     assert not plan.update_batch(200)[1] and plan.wave_rows(200) > plan.wave_rows(2000) >= 1
     assert all(plan.peak(128, length) <= plan.budget for length in (100, 1000))

@@ -16,15 +16,15 @@ from transformers import AttentionInterface
 NAME = "rlpr_lite"
 
 
-def rounded(length: int) -> int:
+def rounded(length: int, unit: int = 64) -> int:
     """Lengths come in few sizes, since a CPU compiles a matmul kernel for each new shape."""
-    return -(-length // 32) * 32
+    return -(-length // unit) * unit
 
 
 def rounded_rows(rows: int) -> int:
     """Likewise: 1, 2, 4, 8, 12, 16, 20, 24, 28, 32, 40, …"""
     unit = max(1 << max((rows - 1).bit_length() - 3, 0), 4)
-    return rows if rows <= 2 else -(-rows // unit) * unit
+    return rows if rows <= 2 else rounded(rows, unit)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ class Cache:
     def hidden(self, tokens: Tensor, positions: Tensor, length: int) -> Tensor:
         """Feed [rows, tokens] to the first slots, whose first `length` positions they can see."""
         rows, offset, shared = self._rows[: len(tokens)], self.offset[: len(tokens)], self.shared
-        length = min(rounded(length), self.length)
+        length = min(rounded(length, 32), self.length)
         columns = self._columns[:length].expand(len(tokens), -1)
         if shared is not None:
             before = torch.arange(shared.length, device=offset.device) - offset

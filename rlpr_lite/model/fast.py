@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlpr_lite.model.attention import rounded
 from rlpr_lite.model.cache import Cache
 from rlpr_lite.model.engine import Engine, Wave
 from rlpr_lite.model.graph import Capture, GraphedStep, cuda_capture
@@ -47,7 +48,7 @@ class FastEngine(Engine):
     def _graphs_for(self, rows: int, length: int, capture: Capture) -> GraphedStep:
         """Graphs hold their cache's addresses, so both live on until a wave outgrows them."""
         if self.graphs is None or rows > self.graphs.cache.slots or length > self.graphs.cache.length:
-            length = -(-length // 128) * 128
+            length = rounded(length, 128)
             if self.graphs is not None:
                 grown = max(rows, self.graphs.cache.slots), max(length, self.graphs.cache.length)
                 if grown[0] <= self.plan.wave_rows(grown[1]):

@@ -69,7 +69,7 @@ class SharedPrompts(Store):
 
     def __init__(self, prompts: Sequence[Tokens]) -> None:
         numbers = {prompt: number for number, prompt in enumerate(dict.fromkeys(prompts))}
-        super().__init__(len(numbers), rounded(max(map(len, numbers))))
+        super().__init__(len(numbers), rounded(max(map(len, numbers)), 32))
         self.prompts, self._of_row = list(numbers), [numbers[prompt] for prompt in prompts]
 
     def seat(self, rows: Sequence[int]) -> None:
