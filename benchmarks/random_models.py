@@ -5,20 +5,20 @@ import random
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast, Qwen2Config
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
 VOCABULARY = 151_936
 SHAPES = {  # layers, width, inner width, heads, key heads
-    "135m-151k": (LlamaConfig, 30, 576, 1536, 9, 3),
-    "qwen2.5-1.5b": (Qwen2Config, 28, 1536, 8960, 12, 2),
-    "qwen2.5-7b": (Qwen2Config, 28, 3584, 18944, 28, 4),
+    "135m-151k": (30, 576, 1536, 9, 3),
+    "qwen2.5-1.5b": (28, 1536, 8960, 12, 2),
+    "qwen2.5-7b": (28, 3584, 18944, 28, 4),
 }
 
 
 def build(shape, folder, mean_length):
     """Each token ends the response with probability 1 / mean_length, whatever library samples it."""
-    kind, layers, width, inner, heads, key_heads = SHAPES[shape]
-    config = kind(
+    layers, width, inner, heads, key_heads = SHAPES[shape]
+    config = LlamaConfig(  # a Qwen2 config would make transformers replace our tokenizer with its own
         vocab_size=VOCABULARY,
         num_hidden_layers=layers,
         hidden_size=width,
