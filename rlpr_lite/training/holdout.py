@@ -20,8 +20,8 @@ logger = logging.getLogger("rlpr_lite")
 MOST_HELD_OUT, MOST_CHOOSING, LEAST_CHOOSING = 200, 60, 15
 CHOOSING_SAMPLES, MOST_VERDICT_SAMPLES = 2, 8
 # Samples for evaluation, as shares of the responses sampled in training. One that is trained on costs
-# about three times as much as one that is only graded, so these come to under a fifth of a run.
-CHOOSING_SHARE, VERDICT_SHARE = 0.15, 0.4
+# about three times as much as one that is only graded, so these come to about a fifth of a run at most.
+CHOOSING_SHARE, VERDICT_SHARE = 0.15, 0.25
 
 
 @dataclass(frozen=True)
