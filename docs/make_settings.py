@@ -4,7 +4,7 @@ from dataclasses import fields
 from itertools import groupby
 from pathlib import Path
 
-from rlpr_lite.config import EVAL_OPTIONS, SCORE_OPTIONS, Settings, flag
+from rlpr_lite.config import EVAL_OPTIONS, SCORE_OPTIONS, Settings, flag, help_text
 
 OPENING = """# Settings
 
@@ -22,9 +22,8 @@ def page():
         lines += [f"## {group}\n", "| flag | default | meaning | also for |", "|---|---|---|---|"]
         for spec in specs:
             default = "" if spec.default is None else str(spec.default).lower()
-            choices = f" One of {', '.join(spec.metadata['choices'])}." if "choices" in spec.metadata else ""
             also = [name for name, names in (("eval", EVAL_OPTIONS), ("score", SCORE_OPTIONS)) if spec.name in names]
-            lines.append(f"| `{flag(spec.name)}` | {default} | {spec.metadata['help']}{choices} | {', '.join(also)} |")
+            lines.append(f"| `{flag(spec.name)}` | {default} | {help_text(spec)} | {', '.join(also)} |")
         lines.append("")
     return "\n".join(lines)
 

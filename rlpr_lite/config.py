@@ -176,6 +176,11 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def help_text(spec: Field[Any]) -> str:
+    choices = f" One of {', '.join(spec.metadata['choices'])}." if "choices" in spec.metadata else ""
+    return spec.metadata["help"] + choices
+
+
 def value_type(spec: Field[Any]) -> type:
     return (get_args(spec.type) or (spec.type,))[0]
 

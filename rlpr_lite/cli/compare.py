@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
+from rlpr_lite.cli.options import AsJson
 from rlpr_lite.cli.text import plain
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ QUESTIONS_SHOWN = 10
 def compare(
     base: Annotated[Path, typer.Argument(help="The eval file of the model before training.")],
     trained: Annotated[Path, typer.Argument(help="The eval file of the model after training.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Compare two eval files: did accuracy change, and which questions were gained and lost?"""
     from rlpr_lite.evaluation.compare import compare as compare_files

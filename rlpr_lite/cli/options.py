@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rlpr_lite.config import Settings, flag, value_type
+from rlpr_lite.config import Settings, flag, help_text, value_type
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, or a model, adapter or run folder.")]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, a saved dataset or a hub name.")]
@@ -32,10 +32,9 @@ def with_settings(names: Collection[str]) -> Callable[[Command], Command]:
 
 def _parameter(spec: Field[Any]) -> inspect.Parameter:
     kind, name = value_type(spec), flag(spec.name)
-    choices = f" One of {', '.join(spec.metadata['choices'])}." if "choices" in spec.metadata else ""
     option = typer.Option(
         f"{name}/--no-{name[2:]}" if kind is bool else name,
-        help=spec.metadata["help"] + choices,
+        help=help_text(spec),
         show_default=spec.default is not None and str(spec.default).lower(),
         rich_help_panel=spec.metadata["group"],
     )

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
@@ -137,6 +138,9 @@ class Trainer:
                 "best": self.best,
             }
             save_checkpoint(self._run.checkpoints, self.state, tensors)
-            with written_whole(self._run.adapter) as partial:
-                self._policy.save(partial)
+            self.save_adapter(self._run.adapter)
         self._saved_at = time.monotonic()
+
+    def save_adapter(self, folder: Path) -> None:
+        with written_whole(folder) as partial:
+            self._policy.save(partial)

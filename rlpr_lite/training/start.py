@@ -20,7 +20,7 @@ from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Problem
 from rlpr_lite.rewards import parse_mix, reward_mix
 from rlpr_lite.rollout import Sampler
-from rlpr_lite.run import FORMAT_VERSION, RunFolder, default_folder, written_whole
+from rlpr_lite.run import FORMAT_VERSION, RunFolder, default_folder
 from rlpr_lite.training.collect import Collector
 from rlpr_lite.training.holdout import Examiner, Rows, divide
 from rlpr_lite.training.loop import OnStep, Trainer
@@ -91,14 +91,10 @@ def train(
 
 
 def _conclude(trainer: Trainer, examiner: Examiner, sampler: Sampler, run: RunFolder) -> Run:
-    def save(folder: Path) -> None:
-        with written_whole(folder) as partial:
-            sampler.policy.save(partial)
-
     if trainer.best:  # with one candidate there is nothing to choose
         trainer.examine()
         trainer.save()
-    save(run.path / "last-adapter")
+    trainer.save_adapter(run.path / "last-adapter")
     chosen = trainer.state.best_step
     if trainer.best:
         sampler.policy.load_weights(trainer.best)
@@ -112,7 +108,7 @@ def _conclude(trainer: Trainer, examiner: Examiner, sampler: Sampler, run: RunFo
         logger.warning("Training did harm, so adapter/ leaves the model as it was. The trained one is last-adapter/.")
         sampler.policy.restart()
         chosen = 0
-    save(run.adapter)
+    trainer.save_adapter(run.adapter)
     summary = {"adapter_step": chosen, "accuracy_by_step": trainer.state.accuracies}
     run.write_json("verdict.json", (comparison.as_dict() if comparison else {}) | summary | {"verdict": verdict})
     return Run(run.path, verdict, comparison, trainer.history)
