@@ -4,8 +4,9 @@ from dataclasses import fields
 from itertools import groupby
 from pathlib import Path
 
-from rlpr_lite.config import EVAL_OPTIONS, SCORE_OPTIONS, Settings, flag, help_text
+from rlpr_lite.config import ASK_OPTIONS, EVAL_OPTIONS, SCORE_OPTIONS, Settings, flag, help_text
 
+OTHERS = {"eval": EVAL_OPTIONS, "score": SCORE_OPTIONS, "ask": ASK_OPTIONS}
 OPENING = """# Settings
 
 Each setting is a flag (`--group-size 8`), a key of the TOML file given to `--config` (`group_size = 8`), and an
@@ -22,7 +23,7 @@ def page():
         lines += [f"## {group}\n", "| flag | default | meaning | also for |", "|---|---|---|---|"]
         for spec in specs:
             default = "" if spec.default is None else str(spec.default).lower()
-            also = [name for name, names in (("eval", EVAL_OPTIONS), ("score", SCORE_OPTIONS)) if spec.name in names]
+            also = [command for command, names in OTHERS.items() if spec.name in names]
             lines.append(f"| `{flag(spec.name)}` | {default} | {help_text(spec)} | {', '.join(also)} |")
         lines.append("")
     return "\n".join(lines)

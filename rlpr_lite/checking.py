@@ -4,7 +4,6 @@ import random
 import re
 import shlex
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,17 +13,19 @@ from typing import Any
 from rlpr_lite import grpo, rewards
 from rlpr_lite.config import ALL, columns, flag, given
 from rlpr_lite.errors import UserError
-from rlpr_lite.evaluation.advice import DataFacts, Trial, outlook, remarks
+from rlpr_lite.evaluation.advice import Cost, DataFacts, Trial, commonest_share, findings, outlook, remarks
 from rlpr_lite.evaluation.evaluate import OnProgress, result_of
 from rlpr_lite.evaluation.grading import Grader
 from rlpr_lite.evaluation.quality import reward_quality
 from rlpr_lite.evaluation.results import Result, summarise
 from rlpr_lite.evaluation.split import count_duplicates
-from rlpr_lite.model.memory import GB
+from rlpr_lite.model.hardware import GB, named_card, releasing_memory
+from rlpr_lite.model.planner import Placement
 from rlpr_lite.prepare import prepare
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Problem, Rollout
 from rlpr_lite.rollout import Sampler, longest_reference, seed_for
+from rlpr_lite.team import Team
 from rlpr_lite.template import Template
 from rlpr_lite.training.collect import Collector
 from rlpr_lite.training.state import State
@@ -37,13 +38,6 @@ _ROWS_LOOKED_AT = 2000  # for facts about the references
 
 
 @dataclass(frozen=True)
-class Cost:
-    step_seconds: float
-    minutes: float  # of a whole run, evaluation included
-    gigabytes: float  # weights included
-
-
-@dataclass(frozen=True)
 class Check:
     outlook: str  # likely, uncertain or unlikely to help
     advice: list[str]
@@ -52,7 +46,24 @@ class Check:
     data: DataFacts
     cost: Cost
 
+    def __repr__(self) -> str:
+        table = "\n".join(f"{name:31}{value}" for name, value in findings(self.trial, self.data, self.cost))
+        return "\n\n".join([table, *self.advice, self.command])
 
+
+def plan(
+    model: str | Path, data: Source, *, card: str | None = None, config: str | Path | None = None, **options: Any
+) -> Placement:
+    """How `train` would fit this machine, or an absent `card` such as "t4" or "24" (GB). Loads no weights."""
+    options = given(options, ALL, config)
+    absent = None if card is None else named_card(card)
+    problems = read_problems(data, **columns(options))
+    prepared = prepare(model, options | {"backend": "transformers"}, training=True)
+    team = Team(size=prepared.settings.num_processes or 1)
+    return prepared.placed(list(prepared.fitting(problems).values()), None, team, absent)
+
+
+@releasing_memory
 def check(
     model: str | Path,
     data: Source,
@@ -72,11 +83,12 @@ def check(
     sample = random.Random(settings.seed).sample(problems, min(len(problems), max(rows, _ROWS_LOOKED_AT)))
     grader = Grader(settings)
     mix = rewards.reward_mix(settings, grader)
-    sampler = prepared.load(trainable=True)
+    placement = prepared.placed(problems, samples=None)
+    sampler = prepared.load(placement)
 
     facts = _data_facts(prepared.template, problems, sample)
     trial = _trial(sampler, grader, mix, sample[:rows], on_progress)
-    cost = _cost(sampler, Collector(sampler, problems, mix))
+    cost = _cost(sampler, Collector(sampler, problems, mix), placement)
     likelihood, reason = outlook(trial, facts)
     if trial.often_cut_off and 4 * settings.max_new_tokens <= (prepared.source.context_length or 2**31):
         options["max_new_tokens"] = 2 * settings.max_new_tokens
@@ -89,13 +101,12 @@ def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequenc
         return not problem.choices and any(re.search(each, problem.question, re.IGNORECASE) for each in patterns)
 
     lengths = [longest_reference(template, problem) for problem in sample]
-    answers = Counter(problem.answers[0].casefold() for problem in sample)
     return DataFacts(
         rows=len(problems),
         reference_tokens=(round(median(lengths)), max(lengths)),
         duplicates=count_duplicates(problems),
         given_away=fmean(map(gives_answer_away, sample)),
-        commonest_answer=max(answers.values()) / len(sample),
+        commonest_answer=commonest_share(sample),
     )
 
 
@@ -109,7 +120,7 @@ def _trial(
     labelled: list[tuple[Rollout, None, bool]] = []
     for rollouts in sampler.groups(problems, seeds, settings.group_size, sampler.baselines(problems), answer=True):
         grades = grader(rollouts)
-        groups.append(grpo.scored_group(rollouts, [(term.weight, reward(rollouts)) for term, reward in mix]))
+        groups.append(grpo.scored_group(rollouts, rewards.weighted_rewards(mix, rollouts)))
         results.append(result_of(str(len(results)), rollouts, grades, {}))
         labelled += [(each, None, grade) for each, grade in zip(rollouts, grades, strict=True) if grade is not None]
         if on_progress is not None:
@@ -125,7 +136,7 @@ def _trial(
     )
 
 
-def _cost(sampler: Sampler, collector: Collector) -> Cost:
+def _cost(sampler: Sampler, collector: Collector, placement: Placement) -> Cost:
     """By timing a real step, short of changing the weights."""
     settings, policy = sampler.settings, sampler.policy
     started = time.perf_counter()
@@ -136,9 +147,7 @@ def _cost(sampler: Sampler, collector: Collector) -> Cost:
     seconds = time.perf_counter() - started
     limits = settings.minutes, settings.step_limit and settings.step_limit * seconds / 60
     minutes = min(filter(None, limits)) / (1 - EVALUATION_SHARE * (settings.holdout != 0))
-    length = max(len(group.rollouts[0].prompt) for group in sampled) + settings.max_new_tokens
-    peak = policy.engine.plan.peak(settings.prompts_per_step * settings.group_size, length)
-    return Cost(seconds, minutes, (policy.inner.get_memory_footprint() + peak) / GB)
+    return Cost(seconds, minutes, placement.peak / GB)
 
 
 def _command(model: str | Path, data: Source, options: Mapping[str, Any]) -> str:

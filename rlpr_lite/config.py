@@ -40,16 +40,17 @@ class Settings:
     prompts_per_step: int = setting(4, METHOD, "Groups in a step.", least=1)
     group_size: int = setting(8, METHOD, "Responses to each prompt.", least=2)
     temperature: float = setting(0.8, METHOD, "Sampling temperature; 0 is greedy, for evaluation only.", least=0)
-    lr: float = setting(3e-4, METHOD, "AdamW's learning rate.", above=0)
-    warmup_steps: int = setting(3, METHOD, "Steps over which the learning rate rises.", least=0)
+    lr: float | None = setting(None, METHOD, "The highest learning rate; a hundredth of a typical weight.", above=0)
+    warmup_steps: int = setting(0, METHOD, "Steps over which the learning rate rises.", least=0)
+    decay_from_step: int = setting(4, METHOD, "After this step the rate falls as 1/√step; 0 for never.", least=0)
     rank: int = setting(16, METHOD, "Rank of a new LoRA adapter.", least=1)
-    updates_per_step: int = setting(2, METHOD, "Optimiser updates that share out a step's groups.", least=1)
+    updates_per_step: int = setting(4, METHOD, "Optimiser updates that share out a step's groups.", least=1)
     entropy_bonus: float = setting(0.001, METHOD, "Weight of the mean token entropy.", least=0)
     debias: bool = setting(True, METHOD, "Subtract r′, the reference's probability with no reasoning.")
     filter: bool = setting(True, METHOD, "Drop groups whose rewards hardly differ.")
     filter_beta: float = setting(0.5, METHOD, "The filter's threshold, as a share of the usual spread.", least=0)
     filter_from_step: int = setting(1, METHOD, "The first step at which the threshold applies.", least=1)
-    refills: int = setting(1, METHOD, "Most further rounds of sampling to replace dropped groups.", least=0)
+    refills: int = setting(0, METHOD, "Most further rounds of sampling to replace dropped groups.", least=0)
     close: bool = setting(True, METHOD, "Score a response with no answer tag by closing it; else its r is 0.")
     closing_weight: float = setting(0.3, METHOD, "Weight of teaching the answer tags and the stop.", least=0)
     reference_weight: float = setting(0.1, METHOD, "Weight of teaching the reference after good reasoning.", least=0)
@@ -73,16 +74,20 @@ class Settings:
     judge: str | None = setting(None, EVIDENCE, "A model that grades the answers that the rules reject.")
     judge_url: str | None = setting(None, EVIDENCE, "The OpenAI-compatible server that has the judge.")
     grader: str | None = setting(None, EVIDENCE, "FILE.py:FUNCTION in place of the rules; 1 or more is right.")
+    track: str | None = setting(None, EVIDENCE, "Also send the metrics to tensorboard, wandb, or both with a comma.")
 
     question_column: str | None = setting(None, DATA, "The column of questions, if its name is unusual.")
     answer_column: str | None = setting(None, DATA, "The column of answers, if its name is unusual.")
     split: str | None = setting(None, DATA, "The split of a hub or saved dataset.")
-    subset: str | None = setting(None, DATA, "The configuration of a hub dataset.")
+    subset: str | None = setting(None, DATA, "The configuration of a hub dataset, or the Excel sheet.")
 
     device: str = setting("auto", HARDWARE, "Where to run.", choices=("auto", "cuda", "mps", "cpu"))
     dtype: str = setting(
         "auto", HARDWARE, "Precision of the frozen model.", choices=("auto", "bfloat16", "float16", "float32")
     )
+    four_bit: bool | None = setting(None, HARDWARE, "Quantise the frozen model to NF4; by default, only to fit.")
+    backend: str = setting("transformers", HARDWARE, "What loads the model.", choices=("transformers", "unsloth"))
+    num_processes: int | None = setting(None, HARDWARE, "Processes to train with, a GPU each.", least=1, most=256)
     memory: float | None = setting(None, HARDWARE, "GB to use above the weights; by default, by what is free.", above=0)
     checkpoint_minutes: float = setting(2.0, HARDWARE, "Time between checkpoints.", least=0)
 
@@ -107,19 +112,19 @@ def columns(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 ALL = tuple(spec.name for spec in fields(Settings))
-MODEL_OPTIONS = ("template", "prompt_format", "device", "dtype", "memory")
+MODEL_OPTIONS = ("template", "prompt_format", "device", "dtype", "four_bit", "memory")
 SCORE_OPTIONS = (*MODEL_OPTIONS, *names_in(DATA), "debias", "close")
 EVAL_OPTIONS = (
     *(*MODEL_OPTIONS, *names_in(DATA)),
     *("samples", "max_new_tokens", "temperature", "seed", "judge", "judge_url", "grader"),
 )
+ASK_OPTIONS = (*MODEL_OPTIONS, "max_new_tokens", "temperature", "seed")
 
 _PAPER = {
     "prompts_per_step": 16,
-    "updates_per_step": 4,
     "max_new_tokens": 3072,
     "lr": 5e-5,
-    "warmup_steps": 0,
+    "decay_from_step": 0,
     "filter_from_step": 11,
     "refills": 3,
     "close": False,

@@ -1,22 +1,31 @@
 """What every command does before any weights load, so that mistakes show early."""
 
+import heapq
 import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rlpr_lite.backend import import_unsloth
 from rlpr_lite.config import Settings, resolve
 from rlpr_lite.errors import UserError
+from rlpr_lite.model.hardware import Card, choose_device, present_card
+from rlpr_lite.model.memory import Work
+from rlpr_lite.model.planner import Placement, place
 from rlpr_lite.model.policy import load_policy
 from rlpr_lite.model.source import ModelSource, find_model, loaded_model
 from rlpr_lite.records import Problem
 from rlpr_lite.rollout import ANSWER_TOKENS, CLOSING_TOKENS, Sampler, longest_reference
-from rlpr_lite.run import prompt_settings_of_run
+from rlpr_lite.run import inherited_settings
+from rlpr_lite.team import ALONE, Team
 from rlpr_lite.template import Template, has_think_tags
 
 logger = logging.getLogger("rlpr_lite")
+
+_LONGEST_TOKENISED = 32  # rows, chosen by their characters, among which the planner finds the most tokens
 
 
 @dataclass(frozen=True)
@@ -25,8 +34,30 @@ class Prepared:
     settings: Settings
     template: Template
 
-    def load(self, trainable: bool = False) -> Sampler:
-        return Sampler(load_policy(self.source, self.settings, trainable), self.template, self.settings)
+    def placed(
+        self, problems: Sequence[Problem] = (), samples: int | None = 1, team: Team = ALONE, card: Card | None = None
+    ) -> Placement:
+        """The plan for `samples` responses to each problem or, with None, for training on them."""
+        settings, loaded = self.settings, self.source.loaded
+        longest = heapq.nlargest(_LONGEST_TOKENISED, problems, key=lambda each: sum(map(len, _texts(each))))
+        length = settings.max_new_tokens + CLOSING_TOKENS + ANSWER_TOKENS + max(map(self._tokens, longest), default=0)
+        if samples is None:
+            trained = math.ceil(settings.prompts_per_step / settings.updates_per_step) * settings.group_size
+            rows = settings.prompts_per_step * settings.group_size, trained
+            work = Work(length, *(math.ceil(count / team.size) for count in rows))
+        else:
+            work = Work(length, max(samples * len(problems), 1))
+        if card is None:
+            card = present_card(
+                choose_device(settings.device) if loaded is None else loaded.device, team.on_this_machine
+            )
+        return place(self.source, settings, card, work)
+
+    def load(self, placement: Placement, team: Team = ALONE) -> Sampler:
+        return Sampler(load_policy(self.source, self.settings, placement), self.template, self.settings, team)
+
+    def _tokens(self, problem: Problem) -> int:
+        return len(self.template.prompt(problem)) + longest_reference(self.template, problem)
 
     def fitting(self, problems: Sequence[Problem]) -> dict[int, Problem]:
         """By row number from 1, the problems that leave room for a response. The rest are reported."""
@@ -37,10 +68,8 @@ class Prepared:
         frame = len(self.template.prompt(Problem("", (), system="?"))) + 8
 
         def fits(problem: Problem) -> bool:
-            texts = problem.question, problem.system or "", *problem.answers
-            if frame + sum(len(text.encode()) for text in texts) <= room:
-                return True  # a token is at least a byte, so most rows need no tokenising
-            return len(self.template.prompt(problem)) + longest_reference(self.template, problem) <= room
+            # A token is at least a byte, so most rows need no tokenising.
+            return frame + sum(len(text.encode()) for text in _texts(problem)) <= room or self._tokens(problem) <= room
 
         long = [number for number, problem in rows.items() if not fits(problem)]
         cause = f"the model reads {limit:,} tokens, and responses may take {self.settings.max_new_tokens:,}"
@@ -54,6 +83,10 @@ class Prepared:
         return rows
 
 
+def _texts(problem: Problem) -> tuple[str, ...]:
+    return problem.question, problem.system or "", *problem.answers
+
+
 def prepare(
     model: str | Path, options: Mapping[str, Any], revision: str | None = None, training: bool = False
 ) -> Prepared:
@@ -61,8 +94,10 @@ def prepare(
         raise UserError("Training needs responses that differ. Give a --temperature above 0.")
     if not isinstance(model, str | os.PathLike):
         raise UserError("The model must be a hub name or a folder. A loaded model is for Scorer, with its tokenizer.")
+    if options.get("backend") == "unsloth":
+        import_unsloth()
     model = os.fspath(model)
-    return _prepared(find_model(model, revision), prompt_settings_of_run(Path(model).expanduser()) | dict(options))
+    return _prepared(find_model(model, revision), inherited_settings(Path(model).expanduser()) | dict(options))
 
 
 def prepare_loaded(model: Any, tokenizer: Any, options: Mapping[str, Any]) -> Prepared:

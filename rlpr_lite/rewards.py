@@ -98,6 +98,10 @@ class Term:
 Mix = Sequence[tuple[Term, Reward]]
 
 
+def weighted_rewards(mix: Mix, group: Sequence[Rollout]) -> list[tuple[float, Sequence[float | None]]]:
+    return [(term.weight, reward(group)) for term, reward in mix]
+
+
 def parse_mix(text: str) -> list[Term]:
     """Like `rule=1,probability=0.5`. A weight that is left out is 1."""
     terms = []

@@ -4,13 +4,14 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
+from typing import NamedTuple
 
 from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.matching import extract_answer, marked_answer, without_mentions
-from rlpr_lite.model.engine import Wave
+from rlpr_lite.model.engine import Watch, Wave
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.records import (
     Baselines,
@@ -23,6 +24,7 @@ from rlpr_lite.records import (
     Splice,
     Tokens,
 )
+from rlpr_lite.team import ALONE, Team
 from rlpr_lite.template import ANSWER, CUE, END_ANSWER, Template
 
 CLOSING_TOKENS = 48  # room for an opening and an ending, even a byte at a time
@@ -48,9 +50,17 @@ def probabilities(log_probs: Sequence[float]) -> tuple[float, ...]:
     return tuple(map(math.exp, log_probs))
 
 
+class _Row(NamedTuple):
+    problem: Problem
+    request: Request
+    answer_room: int
+
+
 class Sampler:
-    def __init__(self, policy: Policy, template: Template, settings: Settings) -> None:
-        self.policy, self.template, self.settings = policy, template, settings
+    """A team shares out its work, and each member gets all the results."""
+
+    def __init__(self, policy: Policy, template: Template, settings: Settings, team: Team = ALONE) -> None:
+        self.policy, self.template, self.settings, self.team = policy, template, settings, team
 
     def groups(
         self,
@@ -60,17 +70,28 @@ class Sampler:
         baselines: Sequence[Baselines] = (),
         *,
         answer: bool,
+        watch: Watch | None = None,
     ) -> Iterator[list[Rollout]]:
         """`size` rollouts a problem, in order. Given `baselines`, the references are scored too.
 
         With `answer`, a response that gives none is closed, and the model is asked for one.
         """
-        rollouts = self._rollouts(problems, seeds, size, bool(baselines), answer)
+        rows, budget = [], self.settings.max_new_tokens
+        for problem, seed in zip(problems, seeds, strict=True):
+            prompt, room = self.template.prompt(problem), longest_reference(self.template, problem) + ANSWER_TOKENS
+            rows += [_Row(problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)]
+        room = budget + CLOSING_TOKENS + max((row.answer_room for row in rows), default=0)
+        length = room + max((len(row.request.context) for row in rows), default=0)
+        wave = partial(self._wave, room=room, score=bool(baselines), answer=answer, watch=watch)
+        rollouts = iter(self.team.spread(lambda own: self.policy.engine.in_waves(wave, own, length), rows))
         for own in baselines or [()] * len(problems):
             yield [replace(rollout, baselines=own) for rollout in islice(rollouts, size)]
 
     def baselines(self, problems: Sequence[Problem]) -> list[Baselines]:
         """What r′ is made of."""
+        return list(self.team.spread(self._baselines, problems))
+
+    def _baselines(self, problems: Sequence[Problem]) -> list[Baselines]:
         splices = [self.template.splices(self.template.prompt(each), (), each.answers) for each in problems]
         with self.policy.as_started():
             readings = iter(self.policy.engine.read([splice.span for row in splices for splice in row]))
@@ -90,42 +111,18 @@ class Sampler:
             return []
         return self.template.splices(rollout.prompt, rollout.completion.tokens, rollout.problem.answers)
 
-    def _rollouts(
-        self, problems: Sequence[Problem], seeds: Sequence[int], size: int, score: bool, answer: bool
-    ) -> Iterator[Rollout]:
-        budget, engine = self.settings.max_new_tokens, self.policy.engine
-        rows = []
-        for problem, seed in zip(problems, seeds, strict=True):
-            prompt, room = (
-                self.template.prompt(problem),
-                longest_reference(self.template, problem) + ANSWER_TOKENS,
-            )
-            rows += [(problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)]
-        room = budget + CLOSING_TOKENS + max((answer_room for _, _, answer_room in rows), default=0)
-        length = room + max((len(request.context) for _, request, _ in rows), default=0)
-        for part in engine.plan.waves(rows, length):
-            with engine.wave([request.context for _, request, _ in part], room) as wave:
-                rollouts = self._sampled(wave, [(problem, request) for problem, request, _ in part])
-                if score:
-                    rollouts = self._scored(wave, rollouts)
-                if answer:
-                    rollouts = self._answered(wave, rollouts, [room for _, _, room in part])
-            del wave  # or two caches would be alive at once
-            yield from rollouts
-
-    def _sampled(self, wave: Wave, rows: list[tuple[Problem, Request]]) -> list[Rollout]:
-        requests = {row: request for row, (_, request) in enumerate(rows)}
-        completions = wave.sample(requests, self.settings.temperature, self.template.stops)
-        probabilities([sum(completion.log_probs) for completion in completions.values()])
-        return [
-            self.parse(
-                problem,
-                request.context,
-                completions[row],
-                completions[row].tokens[-1] not in self.template.stops,
-            )
-            for row, (problem, request) in enumerate(rows)
-        ]
+    def _wave(self, rows: Sequence[_Row], room: int, score: bool, answer: bool, watch: Watch | None) -> list[Rollout]:
+        stops = self.template.stops
+        with self.policy.engine.wave([row.request.context for row in rows], room) as wave:
+            sampled = wave.sample(dict(enumerate(row.request for row in rows)), self.settings.temperature, stops, watch)
+            probabilities([sum(completion.log_probs) for completion in sampled.values()])
+            rollouts = [
+                self.parse(row.problem, row.request.context, sampled[index], sampled[index].tokens[-1] not in stops)
+                for index, row in enumerate(rows)
+            ]
+            if score:
+                rollouts = self._scored(wave, rollouts)
+            return self._answered(wave, rollouts, [row.answer_room for row in rows]) if answer else rollouts
 
     def _scored(self, wave: Wave, rollouts: list[Rollout]) -> list[Rollout]:
         splices = [self.splices(rollout) for rollout in rollouts]

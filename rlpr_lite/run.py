@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from rlpr_lite.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK, _PARTIAL = ".lock", ".partial"
 
 
@@ -59,11 +59,19 @@ class RunFolder:
         return self.path / "checkpoints"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def evaluation(self, side: str) -> Path:
+        """The verdict's samples, of the "base" or the "trained" model."""
+        return self.path / f"eval-{side}.jsonl"
+
+    @property
     def is_empty(self) -> bool:
         """Of all but what a run leaves that ended before its first step."""
         leftovers = {_LOCK, "config.json" + _PARTIAL}
         if self.config() is not None and not self.lines("metrics.jsonl"):
-            logs = ("config.json", "metrics.jsonl", "samples.jsonl", "judge.sqlite")
+            logs = ("config.json", "metrics.jsonl", "samples.jsonl", "judge.sqlite", "tensorboard")
             leftovers |= {name + ending for name in logs for ending in ("", _PARTIAL)}
         return not self.path.exists() or (
             self.path.is_dir() and {each.name for each in self.path.iterdir()} <= leftovers
@@ -79,7 +87,14 @@ class RunFolder:
             return None
         if config["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer rlpr-lite. Upgrade rlpr-lite to open it.")
+        if config["format_version"] == 1:  # its learning rate was constant
+            config["settings"].setdefault("decay_from_step", 0)
         return config
+
+    def verdict(self) -> dict[str, Any] | None:
+        """None until the run has ended."""
+        path = self.path / "verdict.json"
+        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -145,7 +160,14 @@ def model_of_run(path: Path) -> str:
     return str(run.adapter)
 
 
-def prompt_settings_of_run(path: Path) -> dict[str, Any]:
-    """A trained model is asked in the way that it was trained."""
-    config = RunFolder(path).config() or (RunFolder(path.parent).config() if path.is_dir() else None)
-    return {name: config["settings"][name] for name in ("template", "prompt_format")} if config else {}
+def run_of(path: Path) -> RunFolder | None:
+    """The run that this is, or is an adapter of."""
+    candidates = (RunFolder(path), RunFolder(path.resolve().parent)) if path.is_dir() else ()
+    return next((run for run in candidates if run.config() is not None), None)
+
+
+def inherited_settings(path: Path, *more: str) -> dict[str, Any]:
+    """A trained model is asked in the way that it was trained, and on the same weights."""
+    run = run_of(path)
+    settings = (run.config() or {})["settings"] if run else {}
+    return {name: settings[name] for name in ("template", "prompt_format", "four_bit", *more) if settings.get(name)}

@@ -12,6 +12,7 @@ from rlpr_lite.config import SCORE_OPTIONS, columns, given
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.evaluate import OnProgress
 from rlpr_lite.evaluation.quality import RewardQuality, reward_quality
+from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.prepare import prepare, prepare_loaded
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Baselines, Completion, Problem, Reference, Rollout, Span
@@ -76,7 +77,7 @@ class Scorer:
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return self._prepared.load()
+        return self._prepared.load(self._prepared.placed())
 
     def _rollout(self, number: int, problem: Problem, response: str) -> Rollout:
         template, limit = self._prepared.template, self._prepared.source.context_length
@@ -111,6 +112,7 @@ class Scores:
     quality: RewardQuality | None  # if the rows say which responses are correct
 
 
+@releasing_memory
 def score(model: str | Path, file: Source, *, on_progress: OnProgress | None = None, **options: Any) -> Scores:
     """Score rows of question, answer and response, in order."""
     problems = read_problems(file, keep_every_row=True, **columns(given(options, SCORE_OPTIONS)))

@@ -30,6 +30,12 @@ def has_think_tags(tokenizer: Any) -> bool:
 class Template:
     def __init__(self, tokenizer: Any, stops: Collection[int], style: str, prompt_format: str) -> None:
         self._tokenizer, self._style = tokenizer, style
+        self.request = _ASK_FOR_STEPS if style == "nothink" else _ASK_TO_THINK
+        self.request_leads = style == "think"  # it goes with the system message, not after the question
+        # Llama's template would put in today's date, and a prompt must be the same tomorrow.
+        self.fixed_variables: dict[str, Any] = {"date_string": "1 Jan 2025", "enable_thinking": style != "nothink"}
+        first = tuple(tokenizer.encode(_ANCHOR)[:1])
+        self.opening: Tokens = first if first == (tokenizer.bos_token_id,) else ()  # of a plain prompt
         controls = sorted((text for text in tokenizer.get_added_vocab() if len(text.strip()) > 1), key=len)
         self._controls = re.compile("|".join(map(re.escape, reversed(controls))) or "(?!)")
         if prompt_format == "chat" and not tokenizer.chat_template:
@@ -40,9 +46,9 @@ class Template:
         learnt = turn_end is not None and (prompt_format == "chat" or tuned or {*turn_end} <= {*stops})
         self.chat = bool(learnt)
         eos = () if tokenizer.eos_token_id is None else (tokenizer.eos_token_id,)
-        self._stop: Tokens = (turn_end if self.chat else None) or eos
-        self.stops = frozenset({*stops, *self._stop})
-        self._takes_system = self.chat and self._keeps_system_message()
+        self.stop: Tokens = (turn_end if self.chat else None) or eos
+        self.stops = frozenset({*stops, *self.stop})
+        self.takes_system = self.chat and self._keeps_system_message()
         # Some chat templates open the reasoning themselves, and some close it too.
         opened = self._render([{"role": "user", "content": _SEAM}]).rpartition(_SEAM)[2] if self.chat else ""
         self._lead = "".join(tag for tag in (THINK, END_THINK) if tag in opened)
@@ -50,14 +56,12 @@ class Template:
     def prompt(self, problem: Problem) -> Tokens:
         system = [self._quoted(problem.system)] if problem.system else []
         user = [self._quoted(problem.question)]
-        request = _ASK_FOR_STEPS if self._style == "nothink" else _ASK_TO_THINK
-        if request not in f"{problem.system}{problem.question}":
-            (system if self._style == "think" else user).append(request)
+        if self.request not in f"{problem.system}{problem.question}":
+            (system if self.request_leads else user).append(self.request)
         if not self.chat:
             text = "\n\n".join([*system, "Question: " + "\n\n".join(user), "Solution:"])
-            first = self._tokenizer.encode(_ANCHOR)[:1]
-            return (*(first if first == [self._tokenizer.bos_token_id] else ()), *self._encode(text))
-        turns = {"system": system, "user": user} if system and self._takes_system else {"user": system + user}
+            return self.opening + self._encode(text)
+        turns = {"system": system, "user": user} if system and self.takes_system else {"user": system + user}
         return self._encode(self._render([{"role": role, "content": "\n\n".join(turns[role])} for role in turns]))
 
     def text(self, tokens: Tokens) -> str:
@@ -92,7 +96,7 @@ class Template:
 
     def splices(self, prompt: Tokens, response: Tokens, answers: Collection[str]) -> list[Splice]:
         context, opening = self.closing(prompt, response)
-        ending = self._continuation(" " + END_ANSWER) + self._stop
+        ending = self._continuation(" " + END_ANSWER) + self.stop
         splices = []
         for answer in answers:
             # The spaces keep the reference's tokens from merging with the tags.
@@ -142,9 +146,9 @@ class Template:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _render(self, messages: list[dict[str, str]], reply: bool = True) -> str:
-        # Llama's template would put in today's date, and a prompt must be the same tomorrow.
-        fixed = {"date_string": "1 Jan 2025", "enable_thinking": self._style != "nothink"}
-        return self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=reply, **fixed)
+        return self._tokenizer.apply_chat_template(
+            messages, tokenize=False, add_generation_prompt=reply, **self.fixed_variables
+        )
 
     def _turn_end(self) -> Tokens:
         """The control token after an assistant's message, if there is one."""

@@ -1,4 +1,5 @@
 import functools
+import gc
 import logging
 
 import pytest
@@ -10,7 +11,10 @@ def tiny_model(tmp_path_factory):
     import tiny
     import torch
 
+    import rlpr_lite.training.start  # noqa: F401
+
     torch.set_num_threads(1)  # tensors this small only lose by more
+    gc.freeze()  # each command ends with a collection, which need not look through the libraries
 
     @functools.cache
     def folder(family="llama", **changes):
@@ -26,6 +30,13 @@ def _own_logger():
     logger = logging.getLogger("rlpr_lite")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.NOTSET)
+
+
+@pytest.fixture(autouse=True)
+def _no_charts(request, monkeypatch):
+    """Drawing them takes longer than a tiny run does."""
+    if "tiny_model" in request.fixturenames and not request.node.get_closest_marker("charts"):
+        monkeypatch.setattr("rlpr_lite.reporting.page.charts", lambda runs: [])
 
 
 @pytest.fixture

@@ -64,6 +64,12 @@ def test_train_eval_compare_score_and_check(cli, tiny_model):
     _, out, err = cli("score", run, "data.jsonl")
     assert [set(json.loads(line)) for line in out.splitlines()] == [{"r", "r_base", "reward"}] * 12 and "ROC-AUC" in err
     assert cli("check", run, "data.jsonl", "--rows", 2, *SMALL)[1].splitlines()[-1].startswith("rlpr-lite train")
+    assert json.loads(cli("check", run, "data.jsonl", "--card", "t4", "--json")[1])["dtype"] == "float16"
+    assert cli("report", run)[1] == f"{run / 'report.html'}\n"
+    assert cli("export", run, "--out", "merged")[:2] == (0, "merged\n")
+    code, out, _ = cli("ask", "merged", "Why?", *SMALL)
+    assert code == 0 and out.splitlines()[-1].startswith(("Answer: ", "No answer")) and "\x1b" not in out
+    assert cli("ask", run, "Why?", "--compare")[1].splitlines()[1].split()[1::2] == ["base", "trained"]
 
 
 def test_a_second_run_gets_a_folder_of_its_own(cli, tiny_model):
@@ -94,6 +100,9 @@ def test_a_second_run_gets_a_folder_of_its_own(cli, tiny_model):
         ("train {model} data.jsonl --max-new-tokens 600", "Lower --max-new-tokens"),
         ("eval {model} data.jsonl --out data.jsonl", "Choose another --out"),
         ("train {model}", "DATA"),
+        ("train {model} data.jsonl --track paper", "no tracker"),
+        ("check {model} data.jsonl --card abacus", "no card 'abacus'"),
+        ("report data.jsonl", "not a run folder"),
     ],
 )
 def test_mistakes_are_named_before_any_weights_load(cli, tiny_model, monkeypatch, words, message):
@@ -126,9 +135,11 @@ def test_the_terminal_shows_a_sample_and_users_text_stays_text(cli, tiny_model, 
         ["train", "--help"],
         ["data", "examples/workshop.jsonl"],
         ["compare", *["tests/fixtures/eval-v1.jsonl"] * 2],
+        ["report", "tests/fixtures/run-v1/run", "--out", "{folder}/report.html"],
     ],
 )
-def test_light_commands_import_no_torch(words):
+def test_light_commands_import_no_torch(words, tmp_path):
+    words = [word.format(folder=tmp_path) for word in words]
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "cli.py", *words], cwd=ROOT, capture_output=True, text=True
     )

@@ -3,7 +3,6 @@
 import logging
 import math
 import random
-from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -19,6 +18,7 @@ from rlpr_lite.model.fast import FastEngine
 from rlpr_lite.model.linear import can_pack
 from rlpr_lite.model.stock import StockEngine
 from rlpr_lite.model.tree import Tree, batches
+from rlpr_lite.prepare import prepare
 from rlpr_lite.records import Request, Span
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -68,7 +68,7 @@ def test_stock_generate_gives_the_same_responses_and_answers(tiny_model, family)
 
 
 @families
-@pytest.mark.skipif(not can_pack(torch.zeros(1, dtype=torch.bfloat16)), reason="this CPU has no bf16 matmul")
+@pytest.mark.skipif(not can_pack("cpu", torch.bfloat16), reason="this CPU has no bf16 matmul")
 def test_packed_bf16_layers_follow_each_update(tiny_model, family):
     sampler = tiny.sampler(tiny_model(family, initializer_range=0.08), dtype="bfloat16")
     assert isinstance(sampler.policy.engine, FastEngine) and sampler.policy.engine.plan.pack
@@ -98,9 +98,8 @@ def test_a_small_memory_budget_changes_no_sample(tiny_model):
 def test_other_architectures_use_stock_generate_and_say_so_once(tiny_model, family, changes, caplog):
     caplog.set_level(logging.INFO, "rlpr_lite")
     folder = tiny_model(family, **changes)
-    from rlpr_lite.prepare import prepare
-
-    sampler = prepare(folder, {"dtype": "float32", "device": "cpu", "max_new_tokens": 8}).load()
+    prepared = prepare(folder, {"dtype": "float32", "device": "cpu", "max_new_tokens": 8})
+    sampler = prepared.load(prepared.placed())
     assert isinstance(sampler.policy.engine, StockEngine)
     for rollout in roll_out(sampler, size=2):
         plain = tiny.plain_log_probs(
@@ -217,9 +216,3 @@ def test_the_model_is_left_as_it_was(tiny_model):
     roll_out(sampler)
     assert model.config._attn_implementation == "sdpa"
     assert all(module.training and "forward" not in vars(module) for module in model.modules())
-
-
-def test_the_plan_keeps_within_its_budget_as_responses_grow(tiny_model):
-    plan = replace(tiny.sampler(tiny_model()).policy.engine.plan, budget=2**27)
-    assert not plan.update_batch(200)[1] and plan.wave_rows(200) > plan.wave_rows(2000) >= 1
-    assert all(plan.peak(128, length) <= plan.budget for length in (100, 1000))

@@ -39,3 +39,12 @@ def test_reasoning_gym_rewards_and_grades(tiny_model, tmp_path):
     rollout = reports[0].groups[0].rollouts[0]
     right = rlpr_lite.Rollout(**vars(rollout) | {"answer": rollout.problem.answers[0]})
     assert gym and example["gym_score"](right) == 1 > example["gym_score"](rollout)
+
+
+@pytest.mark.parametrize("name", ["own_data", "own_reward", "several_gpus"])
+def test_the_python_examples_run(tiny_model, tmp_path, name):
+    example = runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    run = example["main"](
+        tiny_model(), out=tmp_path / "run", **tiny.SMALL | {"holdout": 2, "steps": 1, "filter": False}
+    )
+    assert run.comparison.base.problems >= 1 and run.metrics[0]["updates"]

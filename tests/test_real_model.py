@@ -35,7 +35,8 @@ def test_a_short_run_whose_adapter_plain_peft_loads(tmp_path):
     revision = json.loads((run.path / "config.json").read_text())["revision"]
     assert len(revision) == 40 and find_model(run.path).revision == revision
 
-    sampler = prepare(run, {"dtype": "float32", "device": "cpu", "max_new_tokens": 12, "temperature": 1.0}).load()
+    prepared = prepare(run, {"dtype": "float32", "device": "cpu", "max_new_tokens": 12, "temperature": 1.0})
+    sampler = prepared.load(prepared.placed())
     assert isinstance(sampler.policy.engine, FastEngine)
     ((rollout,),) = sampler.groups(tiny.PROBLEMS[:1], [0], 1, answer=False)
     model = AutoPeftModelForCausalLM.from_pretrained(run.adapter, dtype=torch.float32)

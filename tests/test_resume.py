@@ -1,6 +1,7 @@
 """A run is never lost, and a resumed run equals one that was never stopped."""
 
 import errno
+import gc
 import itertools
 import multiprocessing
 import os
@@ -20,7 +21,7 @@ import rlpr_lite
 from rlpr_lite import UserError
 from rlpr_lite.rollout import Sampler
 from rlpr_lite.run import RunFolder
-from rlpr_lite.training import state
+from rlpr_lite.training import journal, state
 from rlpr_lite.training.optimiser import Optimiser
 
 
@@ -36,6 +37,8 @@ SAVING = ("written_whole", "_remove", "save_checkpoint", "save_file", "save_pret
 def train_until_killed(model, out, fatal_line, only_in, count_file):
     """Dies at the given line executed in the training package, or in the named functions."""
     torch.set_num_threads(1)
+    journal.report = lambda _: None
+    gc.freeze()
     lines = itertools.count(1)
 
     def trace(frame, event, _):
@@ -96,7 +99,7 @@ def test_no_key_or_token_is_written(train, monkeypatch):
 
 def test_a_newer_format_is_refused(train):
     config = train(steps=1).path / "config.json"
-    config.write_text(config.read_text().replace('"format_version": 1', '"format_version": 2'))
+    config.write_text(config.read_text().replace('"format_version": 2', '"format_version": 3'))
     with pytest.raises(UserError, match="Upgrade rlpr-lite"):
         train(resume=True)
 
@@ -109,10 +112,12 @@ def test_a_version_1_run_opens_and_resumes(tmp_path, monkeypatch):
         Path(file).write_text(Path(file).read_text().replace("MODEL_FOLDER", str(Path("model").resolve())))
     before = RunFolder(Path("run")).lines("metrics.jsonl")
     assert rlpr_lite.compare("run/eval-base.jsonl", "run/eval-trained.jsonl").base.problems == 3
+    assert "held-out accuracy" in rlpr_lite.report("run").read_text(encoding="utf-8")
     scores = [rlpr_lite.Scorer(model, dtype="float32").score("Why?", "so", "Hmm") for model in ("model", "run")]
     assert scores[0].r != approx(scores[1].r) and scores[0].r_base == approx(scores[1].r_base)
     run = rlpr_lite.train("model", "data.jsonl", out="run", resume=True, steps=3)
     assert run.metrics[:2] == before and [line["step"] for line in run.metrics] == [1, 2, 3]
+    assert RunFolder(run.path).config()["settings"]["decay_from_step"] == 0
 
 
 @pytest.mark.parametrize(("owner", "method"), [(Sampler, "baselines"), (Optimiser, "step")])

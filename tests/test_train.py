@@ -26,7 +26,7 @@ from rlpr_lite.training.teaching import lessons
 def test_a_run_folder_has_a_plain_peft_adapter_on_every_linear_layer(train, tiny_model, family):
     run = train(model=tiny_model(family), filter=False)
     config = json.loads((run.path / "config.json").read_text())
-    assert config["format_version"] == 1 and config["settings"]["rank"] == 4 and "transformers" in config["versions"]
+    assert config["format_version"] == 2 and config["settings"]["rank"] == 4 and "transformers" in config["versions"]
     lines = RunFolder(run.path).lines("metrics.jsonl")
     assert [line["step"] for line in lines] == [1, 2, 3]
     assert all(line["seconds"] > 0 and 8 <= line["completion_tokens"] <= 80 and "reward" in line for line in lines)
@@ -72,7 +72,8 @@ def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_no
     if shuffled:
         draw, advantages = random.Random(0), grpo.advantages
         monkeypatch.setattr(grpo, "advantages", lambda rewards: draw.sample(advantages(rewards), len(rewards)))
-    options = dict(steps=30, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, updates_per_step=1, refills=0)
+    options = dict(steps=30, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, updates_per_step=1)
+    options |= dict(decay_from_step=0)
     run = train(model=guesser, data=TOY, closing_weight=0, reference_weight=0, max_new_tokens=16, **options)
     before, after = (
         rlpr_lite.eval(each, TOY, samples=64, max_new_tokens=16, dtype="float32") for each in (guesser, run)

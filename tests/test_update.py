@@ -14,6 +14,7 @@ from rlpr_lite import UserError, grpo
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.stock import StockEngine
 from rlpr_lite.records import Span
+from rlpr_lite.run import RunFolder
 from rlpr_lite.training.optimiser import MAX_FAILURES, Optimiser
 from rlpr_lite.training.teaching import lessons
 from rlpr_lite.training.update import accumulate_gradient
@@ -163,10 +164,10 @@ def set_gradient(policy, value):
 
 
 def test_the_optimiser_is_adamw_on_the_clipped_gradient(tiny_model):
-    sampler = tiny.sampler(tiny_model(), warmup_steps=1, lr=0.01)
+    sampler = tiny.sampler(tiny_model(), warmup_steps=1, decay_from_step=2, lr=0.01)
     copies = [weight.requires_grad_() for weight in sampler.policy.copy_weights().values()]
     ours, plain = Optimiser(sampler.policy, sampler.settings), torch.optim.AdamW(copies)
-    for step, (size, lr) in enumerate([(5.0, 0.005), (-0.001, 0.01), (1.0, 0.01)], 1):
+    for step, (size, lr) in enumerate([(5.0, 0.005), (-0.001, 0.01), (1.0, 0.01 * math.sqrt(2 / 3))], 1):
         set_gradient(sampler.policy, size)
         for copy in copies:
             copy.grad = torch.full_like(copy, size)
@@ -174,6 +175,15 @@ def test_the_optimiser_is_adamw_on_the_clipped_gradient(tiny_model):
         assert ours.step(step) == approx(float(torch.nn.utils.clip_grad_norm_(copies, 1.0)), rel=1e-4)
         plain.step()
     assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(copies, sampler.policy.weights.values(), strict=True))
+
+
+@pytest.mark.parametrize("four_bit", [False, True])
+def test_the_default_rate_follows_the_size_of_the_weights(train, tiny_model, four_bit):
+    def rate(size):
+        run = train(str(size), tiny_model(initializer_range=size), steps=1, lr=None, four_bit=four_bit)
+        return RunFolder(run.path).config()["settings"]["lr"]
+
+    assert [rate(0.2), rate(0.02)] == approx([2e-3, 2e-4], rel=0.06)
 
 
 @pytest.mark.parametrize(

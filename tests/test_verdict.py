@@ -57,6 +57,7 @@ def test_a_model_that_learns_is_called_better_and_the_files_agree(tiny_model, tm
         rlpr_lite.compare(run.path / "eval-base.jsonl", run.path / "eval-trained.jsonl").verdict
     )
     assert json.loads((run.path / "verdict.json").read_text())["verdict"] == run.verdict
+    assert "commonest answer would score 100%" in run.report.read_text(encoding="utf-8")
 
 
 def test_too_few_rows_is_said(tiny_model, tmp_path):
@@ -86,12 +87,14 @@ def test_the_best_adapter_is_kept_beside_the_last(tiny_model, tmp_path, monkeypa
     assert weights(run.adapter) == weights(train("shorter", 4).adapter) != weights(run.path / "last-adapter")
 
 
-def test_a_worse_adapter_is_not_handed_over(tiny_model, tmp_path):
+@pytest.mark.parametrize(("right_before", "outcome"), [(30, "worse"), (1, "no detectable change")])
+def test_a_worse_adapter_is_not_handed_over(tiny_model, tmp_path, right_before, outcome):
     grader = tmp_path / "grader.py"
-    grader.write_text("calls = []\ndef fading(rollout):\n    calls.append(1)\n    return len(calls) <= 10\n")
+    grader.write_text(f"calls = []\ndef fading(_):\n    calls.append(1)\n    return len(calls) <= {right_before}\n")
     run = rlpr_lite.train(
         tiny_model(),
         PROBLEMS[:40],
+        holdout=30,
         out=tmp_path / "run",
         steps=2,
         samples=1,
@@ -103,7 +106,7 @@ def test_a_worse_adapter_is_not_handed_over(tiny_model, tmp_path):
     def changes_the_model(folder):
         return any(any(map(any, rows)) for name, rows in weights(folder).items() if "lora_B" in name)
 
-    assert run.verdict.endswith("worse")
+    assert run.verdict.endswith(outcome) and "Accuracy fell" in run.report.read_text(encoding="utf-8")
     assert changes_the_model(run.path / "last-adapter") and not changes_the_model(run.adapter)
 
 

@@ -1,5 +1,7 @@
 """Tiny random models, with tokenizers that imitate each family's habits."""
 
+from pathlib import Path
+
 import torch
 import transformers
 from safetensors.torch import load_file
@@ -101,7 +103,8 @@ def build(family, folder, stops=20, **changes):
 def sampler(folder, trained=True, **options):
     """With `trained`, the adapter is random, so that the policy differs from its base."""
     options = {"dtype": "float32", "device": "cpu", "max_new_tokens": 20, "rank": 4} | options
-    loaded = prepare(folder, options).load(trainable=True)
+    prepared = prepare(folder, options)
+    loaded = prepared.load(prepared.placed(samples=None))
     if trained:
         disturb(loaded.policy)
     return loaded
@@ -146,3 +149,9 @@ def outcome(path):
         metrics,
         (path / "samples.jsonl").read_text(),
     )
+
+
+def weights(run):
+    """A run's adapter as one vector."""
+    tensors = load_file(Path(run, "adapter", "adapter_model.safetensors"))
+    return torch.cat([tensors[name].flatten() for name in sorted(tensors)])

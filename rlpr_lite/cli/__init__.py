@@ -7,10 +7,10 @@ from typing import NoReturn
 
 import typer
 
-from rlpr_lite.cli import check, compare, data, evaluate, score, train
+from rlpr_lite.cli import ask, check, compare, data, evaluate, export, report, score, train
 from rlpr_lite.cli.console import Messages, errors
 from rlpr_lite.cli.text import plain
-from rlpr_lite.errors import UserError
+from rlpr_lite.errors import UserError, is_out_of_memory
 
 app = typer.Typer(
     help="Teach a language model from questions and reference answers, and see whether it worked.",
@@ -18,8 +18,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train.train, check.check, evaluate.eval, compare.compare, score.score, data.data):
-    app.command()(command)
+for command in (check.check, train.train, report.report, ask.ask, export.export):
+    app.command(rich_help_panel="From questions to a model")(command)
+for command in (data.data, evaluate.eval, compare.compare, score.score):
+    app.command(rich_help_panel="A closer look")(command)
 
 
 def main() -> None:
@@ -34,9 +36,9 @@ def main() -> None:
     except typer.TyperException as error:
         _fail(error.format_message() and f"{error.format_message().rstrip('.')}. See --help.")
     except RuntimeError as error:
-        if "out of memory" not in str(error) and "can't allocate memory" not in str(error):
+        if not is_out_of_memory(error):
             raise
-        _fail("Out of memory. Give a smaller --memory (the GB to use above the weights), or a smaller model.")
+        _fail("Out of memory. Close other programs on the device, add --four-bit, or choose a smaller model.")
 
 
 def _fail(message: str) -> NoReturn:

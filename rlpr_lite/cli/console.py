@@ -1,6 +1,7 @@
 """Standard error: messages and progress."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,9 +11,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from rlpr_lite.cli.text import plain
 
-errors = Console(stderr=True, highlight=False)
-
 _SECONDS_BETWEEN_LINES = 30
+
+
+def speaks() -> bool:
+    """Of the processes that a launcher starts, one speaks for all."""
+    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"
+
+
+errors = Console(stderr=True, highlight=False, quiet=not speaks())
 
 
 class Messages(logging.Handler):

@@ -1,6 +1,5 @@
 """A run's progress: a live panel on a terminal, and a plain line a step elsewhere."""
 
-from datetime import timedelta
 from typing import TYPE_CHECKING, Self
 
 from rich.columns import Columns
@@ -42,9 +41,7 @@ class Dashboard:
         self._live.stop()
 
     def on_step(self, report: "StepReport") -> None:
-        left = timedelta(seconds=round(report.seconds * (1 / report.progress - 1)))
-        title = f"step {report.metrics['step']}  {report.progress:.0%}  ETA {left}"
-        figures = _figures(report)
+        title, figures = report.status, _figures(report)
         if errors.is_terminal:
             table = Columns([Text.assemble((f"{name} ", "dim"), value) for name, value in figures], padding=(0, 3))
             body = Group(ProgressBar(1, report.progress), "", table, "", _sample(report))

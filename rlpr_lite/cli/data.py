@@ -2,26 +2,17 @@
 
 import json
 import sys
-from typing import Annotated
+from typing import Any
 
-import typer
-
+from rlpr_lite.cli.options import Data, with_settings
+from rlpr_lite.config import DATA, names_in
 from rlpr_lite.reader import read_problems
 
 
-def data(
-    sources: Annotated[
-        list[str], typer.Argument(metavar="DATA...", help="Files, a pattern, a saved dataset or a hub name.")
-    ],
-    question_column: Annotated[str | None, typer.Option(help="The column of questions.")] = None,
-    answer_column: Annotated[str | None, typer.Option(help="The column of reference answers.")] = None,
-    split: Annotated[str | None, typer.Option(help="The dataset's split, if not train.")] = None,
-    subset: Annotated[str | None, typer.Option(help="The hub dataset's config, or the Excel sheet.")] = None,
-) -> None:
+@with_settings(names_in(DATA))
+def data(sources: Data, **options: Any) -> None:
     """Print the rows as they are understood, one JSON object a line."""
-    problems = read_problems(
-        sources, question_column=question_column, answer_column=answer_column, split=split, subset=subset
-    )
+    problems = read_problems(sources, **options)
     for problem in problems:
         optional = {"system": problem.system, "choices": problem.choices}
         row = {"question": problem.question, "answers": problem.answers}

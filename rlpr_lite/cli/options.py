@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from rlpr_lite.config import Settings, flag, help_text, value_type
+from rlpr_lite.backend import import_unsloth
+from rlpr_lite.config import ALL, Settings, flag, given, help_text, value_type
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, or a model, adapter or run folder.")]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, a saved dataset or a hub name.")]
@@ -17,12 +18,12 @@ Config = Annotated[Path | None, typer.Option(help="A TOML file of settings; flag
 Command = Callable[..., None]
 
 
-def with_settings(names: Collection[str]) -> Callable[[Command], Command]:
+def with_settings(names: Collection[str], **own_defaults: str) -> Callable[[Command], Command]:
     """Turn a command's **options into a flag for each setting. One that is not given arrives as None."""
 
     def decorate(command: Command) -> Command:
         *own, _options = inspect.signature(command).parameters.values()
-        added = [_parameter(spec) for spec in fields(Settings) if spec.name in names]
+        added = [_parameter(spec, own_defaults.get(spec.name)) for spec in fields(Settings) if spec.name in names]
         vars(command)["__signature__"] = inspect.Signature([*own, *added])
         command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
         return command
@@ -30,16 +31,24 @@ def with_settings(names: Collection[str]) -> Callable[[Command], Command]:
     return decorate
 
 
-def _parameter(spec: Field[Any]) -> inspect.Parameter:
+def _parameter(spec: Field[Any], own_default: str | None) -> inspect.Parameter:
     kind, name = value_type(spec), flag(spec.name)
     option = typer.Option(
         f"{name}/--no-{name[2:]}" if kind is bool else name,
         help=help_text(spec),
-        show_default=spec.default is not None and str(spec.default).lower(),
+        show_default=own_default or (spec.default is not None and str(spec.default).lower()),
         rich_help_panel=spec.metadata["group"],
     )
     annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
     return inspect.Parameter(spec.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def training_options(options: dict[str, Any], config: Path | None) -> dict[str, Any]:
+    """Checked before torch loads, and with unsloth imported before transformers is."""
+    options = given(options, ALL, config)
+    if options.get("backend") == "unsloth":
+        import_unsloth()
+    return options
 
 
 def source(data: list[str]) -> str | list[str]:

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import typer
 
 import rlpr_lite
-from rlpr_lite.cli.console import errors
+from rlpr_lite.cli.console import errors, speaks
 from rlpr_lite.cli.dashboard import Dashboard
-from rlpr_lite.cli.options import Config, Data, Model, source, with_settings
+from rlpr_lite.cli.options import Config, Data, Model, source, training_options, with_settings
 from rlpr_lite.cli.text import plain
-from rlpr_lite.config import ALL, given
+from rlpr_lite.config import ALL
 
 
 @with_settings(ALL)
@@ -23,7 +23,7 @@ def train(
     **options: Any,
 ) -> None:
     """Train a LoRA adapter, and say whether held-out accuracy rose."""
-    options = given(options, ALL, config)  # before torch loads
+    options = training_options(options, config)
     try:
         with Dashboard() as dashboard:
             hooks: dict[str, Any] = {"on_step": dashboard.on_step, "on_progress": dashboard.counter}
@@ -31,5 +31,6 @@ def train(
     except KeyboardInterrupt:
         errors.print("Stopped. To go on, run the same command with --resume.", soft_wrap=True)
         raise typer.Exit(130) from None
-    errors.print(plain(f"The adapter is in {run.adapter}."), soft_wrap=True)
-    print(run.verdict)
+    if speaks():
+        errors.print(plain(f"The adapter is in {run.adapter}, and the report in {run.report}."), soft_wrap=True)
+        print(run.verdict)

@@ -1,9 +1,11 @@
 """What a trial's findings mean, in plain words."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from rlpr_lite.evaluation.results import Summary
+from rlpr_lite.records import Problem
 
 LITTLE_ACCURACY, SOME_ACCURACY, NEAR_CEILING = 0.05, 0.10, 0.95
 
@@ -29,6 +31,43 @@ class Trial:
     @property
     def often_cut_off(self) -> bool:
         return (self.base.cut_off or 0) > 0.5
+
+
+@dataclass(frozen=True)
+class Cost:
+    step_seconds: float
+    minutes: float  # of a whole run, evaluation included
+    gigabytes: float  # weights included
+
+
+def commonest_share(problems: Sequence[Problem]) -> float:
+    """The accuracy of always giving the commonest answer."""
+    return max(Counter(problem.answers[0].casefold() for problem in problems).values()) / len(problems)
+
+
+def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]:
+    base = trial.base
+    return [
+        ("tried", f"{base.problems} of {data.rows:,} rows, {base.samples} samples each"),
+        ("accuracy", f"{base.accuracy:.0%} (95% CI {base.low:.0%} to {base.high:.0%})"),
+        ("solved at least once", f"{base.pass_at_k[max(base.pass_at_k)]:.0%}"),
+        (
+            "r with reasoning, r′ without",
+            f"{trial.r:.2f}, {trial.r_base:.2f}; higher in {trial.lifted:.0%} of responses",
+        ),
+        (
+            "r tells right from wrong",
+            "unknown" if trial.reward_auc is None else f"ROC-AUC {trial.reward_auc:.2f}",
+        ),
+        ("groups with usable spread", f"{trial.usable:.0%}"),
+        ("responses", f"{base.mean_tokens:.0f} tokens; {base.cut_off:.0%} cut off"),
+        ("references", "{} tokens, at most {}".format(*data.reference_tokens)),
+        ("near-duplicate rows", f"{data.duplicates:,}"),
+        ("answer stands in the question", f"{data.given_away:.0%}"),
+        ("commonest answer", f"{data.commonest_answer:.0%} of rows"),
+        ("time", f"{cost.step_seconds:.1f} s a step, about {cost.minutes:.0f} min in all"),
+        ("memory", f"up to {cost.gigabytes:.1f} GB"),
+    ]
 
 
 def outlook(trial: Trial, data: DataFacts) -> tuple[str, str]:

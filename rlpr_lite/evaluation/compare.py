@@ -46,6 +46,9 @@ class Comparison:
             line += f"; {self.ungraded} ungraded"
         return line if self.outcome == "better" else f"{line}: {self.outcome}"
 
+    def __repr__(self) -> str:
+        return self.verdict
+
     def as_dict(self) -> dict[str, Any]:
         return {
             "outcome": self.outcome,

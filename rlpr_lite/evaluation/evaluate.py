@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from rlpr_lite.config import EVAL_OPTIONS, Settings, columns, given
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.grading import Grader
 from rlpr_lite.evaluation.results import Result, Sample, Summary, append_results, recover_results, summarise
+from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.model.source import ModelSource
 from rlpr_lite.prepare import prepare
 from rlpr_lite.reader import Source, read_problems
@@ -43,6 +45,7 @@ class Evaluation:
         )
 
 
+@releasing_memory
 def eval(
     model: str | Path,
     data: Source,
@@ -66,7 +69,8 @@ def eval(
         grader.keep_judgements_in(Path(f"{out}.judge.sqlite"))
     done = {result.id for result in results}
     if left := {name: problem for name, problem in rows.items() if name not in done}:
-        for result in evaluate(prepared.load(), grader, left, samples, label):
+        sampler = prepared.load(prepared.placed(list(left.values()), samples))
+        for result in evaluate(sampler, grader, left, samples, label):
             results.append(result)
             if out is not None:
                 append_results(out, [result])
@@ -89,7 +93,7 @@ def evaluate(
         seeds = [seed_for(sampler.settings.seed, "eval", name) for name in names]
         groups = sampler.groups([problems[name] for name in names], seeds, samples, answer=True)
         for name, group in zip(names, groups, strict=True):
-            yield result_of(name, group, grader(group), label)
+            yield result_of(name, group, sampler.team.once(partial(grader, group)), label)
 
 
 def result_of(name: str, group: Sequence[Rollout], grades: Sequence[bool | None], label: Mapping[str, Any]) -> Result:

@@ -1,15 +1,13 @@
 """Rollouts → right, wrong, or None where no judgement could be had."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from rlpr_lite import rewards
 from rlpr_lite.config import Settings
 from rlpr_lite.evaluation.judge import REPLY_TOKENS, Complete, Judge, server
-from rlpr_lite.model.policy import load_policy
-from rlpr_lite.model.source import find_model
-from rlpr_lite.records import Request, Rollout
+from rlpr_lite.prepare import prepare
+from rlpr_lite.records import Request, Rollout, Tokens
 
 
 class Grader:
@@ -45,12 +43,12 @@ class Grader:
 
 
 def local_judge(model: str, settings: Settings) -> Complete:
-    source = find_model(model)
-    tokenizer = source.tokenizer
     # Loaded before the model under test, which plans with the memory that is left. Its prompts are short.
-    policy = load_policy(source, replace(settings, memory=1.0))
+    prepared = prepare(model, {"device": settings.device, "dtype": settings.dtype, "memory": 1.0})
+    source, engine = prepared.source, prepared.load(prepared.placed()).policy.engine
+    tokenizer = source.tokenizer
 
-    def encode(prompt: str) -> tuple[int, ...]:
+    def encode(prompt: str) -> Tokens:
         if not tokenizer.chat_template:
             return tuple(tokenizer.encode(prompt + "\nAnswer:"))
         turn = [{"role": "user", "content": prompt}]
@@ -58,17 +56,16 @@ def local_judge(model: str, settings: Settings) -> Complete:
             tokenizer.apply_chat_template(turn, add_generation_prompt=True, enable_thinking=False, return_dict=False)
         )
 
+    def reply(contexts: Sequence[Tokens]) -> list[str]:
+        requests = {row: Request(context, REPLY_TOKENS, seed=0) for row, context in enumerate(contexts)}
+        with engine.wave(contexts, REPLY_TOKENS) as wave:
+            completions = wave.sample(requests, 0.0, source.stops)
+        return [tokenizer.decode(completions[row].tokens, skip_special_tokens=True) for row in requests]
+
     def complete(prompts: Sequence[str]) -> list[str | None]:
-        contexts = [encode(prompt) for prompt in prompts]
-        limit = (source.context_length or 2**31) - REPLY_TOKENS
-        asked = [index for index, context in enumerate(contexts) if len(context) <= limit]
-        length = max((len(contexts[index]) for index in asked), default=0) + REPLY_TOKENS
-        replies: list[str | None] = [None] * len(prompts)
-        for batch in policy.engine.plan.waves(asked, length):
-            requests = {row: Request(contexts[index], REPLY_TOKENS, seed=0) for row, index in enumerate(batch)}
-            with policy.engine.wave([contexts[index] for index in batch], REPLY_TOKENS) as wave:
-                for row, completion in wave.sample(requests, 0.0, source.stops).items():
-                    replies[batch[row]] = tokenizer.decode(completion.tokens, skip_special_tokens=True)
-        return replies
+        contexts, limit = [encode(prompt) for prompt in prompts], (source.context_length or 2**31) - REPLY_TOKENS
+        asked = [context for context in contexts if len(context) <= limit]
+        replies = engine.in_waves(reply, asked, max(map(len, asked), default=0) + REPLY_TOKENS)
+        return [next(replies) if len(context) <= limit else None for context in contexts]
 
     return complete

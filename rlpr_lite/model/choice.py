@@ -16,11 +16,24 @@ from rlpr_lite.records import Request, Span, Tokens
 
 logger = logging.getLogger("rlpr_lite")
 
+_PROBE = "The river is three miles long. A boat goes one mile in an hour, so the trip down the river takes three hours."
 
-def choose_engine(model: Any, plan: Plan, probe: Tokens) -> Engine:
+
+def probe_spans(tokenizer: Any) -> list[Span]:
+    """Two texts of different lengths, on which engines are compared."""
+    probe = tuple(tokenizer.encode(_PROBE))[:32]
+    return [Span(probe[:1], probe[1:]), Span(probe[4:5], probe[5:])]
+
+
+def tolerance(dtype: torch.dtype) -> float:
+    """The mean difference in log-probability that rounding explains."""
+    return 1e-3 if dtype == torch.float32 else 0.12
+
+
+def choose_engine(model: Any, plan: Plan, tokenizer: Any) -> Engine:
     stock = StockEngine(model, plan)
     try:
-        return _checked_fast_engine(model, stock, probe)
+        return _checked_fast_engine(model, stock, probe_spans(tokenizer))
     except torch.OutOfMemoryError:
         raise
     except (NotImplementedError, AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -29,7 +42,7 @@ def choose_engine(model: Any, plan: Plan, probe: Tokens) -> Engine:
         return stock
 
 
-def _checked_fast_engine(model: Any, stock: StockEngine, probe: Tokens) -> FastEngine:
+def _checked_fast_engine(model: Any, stock: StockEngine, spans: list[Span]) -> FastEngine:
     config, output = model.config.get_text_config(), model.get_output_embeddings()
     kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
     if kinds:
@@ -39,13 +52,13 @@ def _checked_fast_engine(model: Any, stock: StockEngine, probe: Tokens) -> FastE
     if type(output) is not nn.Linear or output.weight.requires_grad:
         raise NotImplementedError("its output layer is adapted or quantised")
 
-    network = Network(model, stock.plan.pack, fused_attention=True)
+    network = Network(model, stock.plan, fused_attention=True)
     engine = FastEngine(network, stock.plan)
-    _check_window(network, config, probe)
+    _check_window(network, config, spans[0].inputs)
     # On a CPU, plain matmuls are the faster way. They round the scores, which some models cannot bear.
     for fused in (False, True) if network.device.type == "cpu" else (True,):
         network.fused_attention = fused
-        if _gap(engine, stock, probe) <= (1e-3 if network.dtype == torch.float32 else 0.12):
+        if _gap(engine, stock, spans) <= tolerance(network.dtype):
             return engine
     raise NotImplementedError("the fast path does not reproduce its output")
 
@@ -66,9 +79,9 @@ def _check_window(network: Network, config: Any, probe: Tokens) -> None:
         raise NotImplementedError("it does not pass on its sliding window")
 
 
-def _gap(engine: FastEngine, stock: StockEngine, probe: Tokens) -> float:
+def _gap(engine: FastEngine, stock: StockEngine, spans: list[Span]) -> float:
     """The worst mean difference in log-probability: of a tree with two roots, and from the cache."""
-    spans = [Span(probe[:1], probe[1:]), Span(probe[4:5], probe[5:])]
+    probe = spans[0].context + spans[0].targets
     expected = [reading.log_probs for reading in stock.read(spans)]
     found = [reading.log_probs for reading in engine.read(spans)]
     with engine.wave([probe[:4]], len(probe)) as wave:

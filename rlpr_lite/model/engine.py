@@ -1,25 +1,35 @@
 """What the rest of the package asks of a model, and the part that both engines share."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor
 
+from rlpr_lite.errors import UserError, is_out_of_memory
 from rlpr_lite.model import head
+from rlpr_lite.model.hardware import release_memory
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.records import Completion, Request, Span, Tokens
+
+logger = logging.getLogger("rlpr_lite")
+
+MOST_HALVINGS = 8  # by then every chunk is a single response
+T = TypeVar("T")
+R = TypeVar("R")
+Watch = Callable[[Tokens], None]  # is shown the tokens that the first row has sampled so far
 
 
 class Wave(Protocol):
     """Numbered rows that are sampled together, and then scored or continued."""
 
     def sample(
-        self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]
+        self, requests: Mapping[int, Request], temperature: float, stops: Collection[int], watch: Watch | None = None
     ) -> dict[int, Completion]: ...
 
     def log_probs(self, spans: Mapping[int, Span]) -> dict[int, list[float]]: ...
@@ -54,8 +64,44 @@ class Engine(ABC):
     def _fp32_logits(self, features: Tensor) -> Tensor:
         return self._logits(features)
 
-    @torch.inference_mode()
+    def _shrink(self) -> None:
+        self.plan = replace(self.plan, halvings=self.plan.halvings + 1)
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        """If memory runs out, do it again from its start, with every chunk halved for the rest of the job."""
+        while True:
+            try:
+                return work()
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Here the traceback is gone, and with it the tensors of the failed try.
+            if self.plan.halvings == MOST_HALVINGS:
+                raise UserError(
+                    "Out of memory, even one response at a time. "
+                    "Close other programs on the device, add --four-bit, or lower --max-new-tokens."
+                )
+            logger.warning("Out of memory. Trying again in chunks of half the size, which changes no result.")
+            self._shrink()
+            release_memory()
+
+    def in_waves(self, work: Callable[[Sequence[T]], list[R]], rows: Sequence[T], length: int) -> Iterator[R]:
+        """A result for each row, of at most `length` tokens, from as many at a time as fit."""
+        done = 0
+
+        def next_wave() -> list[R]:
+            return work(rows[done : done + self.plan.wave_rows(len(rows), length)])
+
+        while done < len(rows):
+            results = self.retrying(next_wave)
+            done += len(results)
+            yield from results
+
     def read(self, spans: Sequence[Span]) -> list[Reading]:
+        return self.retrying(lambda: self._read(spans))
+
+    @torch.inference_mode()
+    def _read(self, spans: Sequence[Span]) -> list[Reading]:
         readings: dict[int, Reading] = {}
         with self._running(checkpointing=False):
             for batch, features in self._features(spans, self.plan.read_tokens):

@@ -51,12 +51,16 @@ class FastEngine(Engine):
             length = rounded(length, 128)
             if self.graphs is not None:
                 grown = max(rows, self.graphs.cache.slots), max(length, self.graphs.cache.length)
-                if grown[0] <= self.plan.wave_rows(grown[1]):
+                if grown[0] == self.plan.wave_rows(*grown):
                     rows, length = grown
             self.graphs = None  # frees the old cache before the new one is made
             self.graphs = GraphedStep(Cache(self.network, rows, length), capture, self._stop_capturing)
         self.graphs.cache.store.clear()
         return self.graphs
+
+    def _shrink(self) -> None:
+        super()._shrink()
+        self.graphs = None
 
     def _stop_capturing(self, reason: str) -> None:
         logger.warning("Decoding without CUDA graphs, which is slower: %s", reason)

@@ -46,6 +46,8 @@ class GraphedStep:
         if self._capture is not None and shape not in self.replays:
             try:
                 self.replays[shape] = self._checked(self._capture, partial(self.cache.step, *shape))
+            except torch.OutOfMemoryError:
+                raise  # a smaller wave may still be captured
             except RuntimeError as error:
                 self._on_failure(str(error).partition("\n")[0])
                 self._capture = None

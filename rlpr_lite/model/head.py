@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rlpr_lite.records import Request
@@ -14,7 +14,19 @@ TokenLoss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _BLOCK = 128
 _CPU_CACHE_ELEMENTS = 2**20
+_FP32_HEAD_ELEMENTS = 2**21  # of the head's weight, cast at one time
 _GREEDY = 1e-5  # stands for temperature 0, so that one code path serves both
+
+
+def fp32_logits(layer: nn.Linear, hidden: Tensor) -> Tensor:
+    """For rewards: a bf16 logit near 20 is only good to 6% of its probability."""
+    hidden, rows = hidden.float(), _FP32_HEAD_ELEMENTS // hidden.shape[-1]
+    logits = torch.cat([F.linear(hidden, part.float()) for part in layer.weight.split(rows)], dim=-1)
+    return logits if layer.bias is None else logits + layer.bias
+
+
+def capped(logits: Tensor, softcap: float | None) -> Tensor:
+    return logits if softcap is None else (logits / softcap).tanh() * softcap
 
 
 def draws(request: Request) -> Tensor:

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 _SHARED_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
 
-def can_pack(weight: Tensor) -> bool:
+def can_pack(device: str, dtype: torch.dtype) -> bool:
     return (
-        weight.device.type == "cpu"
-        and weight.dtype == torch.bfloat16
+        device == "cpu"
+        and dtype == torch.bfloat16
         and torch.backends.mkldnn.is_available()
         and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
@@ -136,7 +136,7 @@ def fused_layers(module: nn.Module, adapters: Mapping[nn.Module, Lora]) -> Itera
     groups: dict[object, list[nn.Module]] = {}
     for name, child in module.named_children():
         base = adapters[child].base if child in adapters else child
-        if type(base) is nn.Linear and can_pack(base.weight):
+        if type(base) is nn.Linear and can_pack(base.weight.device.type, base.weight.dtype):
             alike = _SHARED_INPUT.get(name, name), base.in_features, base.bias is None, child in adapters
             groups.setdefault(alike, []).append(child)
         elif not isinstance(child, LoraLayer):

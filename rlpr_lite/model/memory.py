@@ -1,20 +1,7 @@
 """How much work fits at once. These choices change speed and memory, never what is learnt."""
 
-import ctypes
-import platform
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
-
-import psutil
-import torch
-
-from rlpr_lite.model.linear import can_pack
-
-GB = 2**30
-T = TypeVar("T")
-_BYTES_PER_LOGIT = 18  # the logit, its gradient, and three in fp32
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -51,50 +38,72 @@ class Shape:
 
 
 @dataclass(frozen=True)
+class Work:
+    """The most that one process is asked to do in a step."""
+
+    length: int  # of a prompt, its response and the reference after it
+    sampled: int  # responses
+    trained: int = 0  # responses in one update
+
+
+@dataclass(frozen=True)
 class Plan:
     shape: Shape
     number_bytes: int
     device: str
     rank: int  # of the adapter being trained, or 0
     budget: int  # bytes that may be used above the loaded weights
-    pack: bool  # copy the weights into the CPU's best layout: once for forward, once for backward
+    pack: bool = False  # copy the weights into the CPU's best layout: once for forward, once for backward
+    four_bit: bool = False
+    halvings: int = 0  # of every chunk, one for each time that memory ran out
 
     @property
     def head_rows(self) -> int:
         """Positions projected to the vocabulary at one time."""
         ideal = 2**23 if self.device == "cpu" else 2**26
-        return max(min(ideal, self._room // 5 // _BYTES_PER_LOGIT) // self.shape.vocabulary, 8)
+        return max(min(ideal, self._room // 5 // self._logit_bytes) // self.shape.vocabulary >> self.halvings, 8)
 
     @property
     def read_tokens(self) -> int:
         """Tokens in a forward pass with no gradient."""
-        return max(min(self._ideal_tokens, self._room // 5 // self._layer_bytes(1024)), 64)
+        return max(min(self._ideal_tokens, self._room // 5 // self._layer_bytes(1024)) >> self.halvings, 64)
 
-    def wave_rows(self, length: int) -> int:
-        """Rows sampled together."""
-        return max(min(128 if self.device == "cpu" else 256, self._phase_bytes // self._row_bytes(length)), 1)
+    @property
+    def attention_block(self) -> int:
+        """Small blocks of queries waste least; a GPU would rather have few calls."""
+        return 128 if self.device == "cpu" else 512
 
-    def waves(self, rows: Sequence[T], length: int) -> list[Sequence[T]]:
-        """As few waves as fit, of even size."""
-        count = -(-len(rows) // self.wave_rows(length))
-        return [rows[len(rows) * number // count : len(rows) * (number + 1) // count] for number in range(count)]
+    def wave_rows(self, rows: int, length: int) -> int:
+        """How many of `rows` are sampled together: as few waves as fit, of even size."""
+        most = min(rows, 128 if self.device == "cpu" else 256, self._phase_bytes // self._row_bytes(length))
+        waves = -(-rows // max(most >> self.halvings, 1))
+        return -(-rows // waves)
 
     def update_batch(self, longest: int) -> tuple[int, bool]:
         """Tokens in a micro-batch, and whether activations must be recomputed for the longest to fit."""
-        fit = self._phase_bytes // self._update_bytes(longest, checkpointing=False)
-        checkpointing = fit < longest
-        if checkpointing:
-            fit = self._phase_bytes // self._update_bytes(longest, checkpointing=True)
-        return max(min(max(self._ideal_tokens, 2 * longest), fit), 1), checkpointing
+        for checkpointing in (False, True):
+            fit = self._phase_bytes // self._update_bytes(longest, checkpointing)
+            tokens = min(max(self._ideal_tokens, 2 * longest), fit) >> self.halvings
+            if tokens >= longest:
+                break
+        return max(tokens, 1), checkpointing
 
-    def peak(self, rows: int, length: int) -> int:
-        """Estimated bytes above the loaded weights for training steps of `rows` sequences."""
+    def tensor_peak(self, work: Work) -> int:
+        """Estimated bytes of tensors above the loaded weights, if every response takes its whole budget."""
+        length, shape = work.length, self.shape
+        wave = self.wave_rows(work.sampled, length) * self._row_bytes(length)
         tokens, checkpointing = self.update_batch(length)
-        update = min(max(tokens, length), rows * length) * self._update_bytes(length, checkpointing)
-        wave = min(rows, self.wave_rows(length)) * self._row_bytes(length)
-        scratch = self.head_rows * self.shape.vocabulary * _BYTES_PER_LOGIT
-        phases = update + wave if self.device == "cuda" else max(update, wave)
-        return self._fixed_bytes + int(self._waste * (scratch + phases))
+        tokens = min(max(tokens // length, 1), work.trained) * length
+        update = tokens * self._update_bytes(length, checkpointing)
+        head = min(self.head_rows, max(tokens, length)) * shape.vocabulary * self._logit_bytes
+        unpacked = self.four_bit * shape.width * shape.inner * self.number_bytes
+        # On CUDA the graphs keep the cache during the update.
+        phases = wave + update + head if self.device == "cuda" else max(wave, update) + head
+        return self._fixed_bytes + unpacked + phases
+
+    def peak(self, work: Work) -> int:
+        """The same as the process holds it, with what the allocator wastes."""
+        return self._fixed_bytes + int(self._waste * (self.tensor_peak(work) - self._fixed_bytes))
 
     @property
     def _ideal_tokens(self) -> int:
@@ -117,8 +126,13 @@ class Plan:
 
     @property
     def _phase_bytes(self) -> int:
-        """For the cache, or for activations. On CUDA the graphs keep the cache during the update."""
+        """For the cache, or for activations."""
         return int(self._room * (0.35 if self.device == "cuda" and self.rank else 0.65))
+
+    @property
+    def _logit_bytes(self) -> int:
+        """The logit and its gradient, and on a GPU three more in fp32, which a CPU makes a few at a time."""
+        return 2 * self.number_bytes + (2 if self.device == "cpu" else 12)
 
     def _row_bytes(self, length: int) -> int:
         keys = 2 * (self.shape.layers + 1) * self.shape.key_width * length * self.number_bytes
@@ -126,54 +140,13 @@ class Plan:
 
     def _layer_bytes(self, length: int) -> int:
         """What one layer keeps of one token for the backward pass."""
-        shape = self.shape
-        scores = shape.heads * length * 2 // 3 if self.device == "cpu" else 0
-        return (12 * shape.width + 5 * shape.inner + scores) * self.number_bytes
+        shape, block = self.shape, self.attention_block
+        seen = length // 2 + block  # keys, by the average block of queries
+        attention = 2 * shape.key_width * seen // block + (shape.heads * seen if self.device == "cpu" else 0)
+        norms = 2 * 4 * shape.width  # their inputs, in fp32
+        return norms + (5 * shape.width + 4 * shape.inner + attention) * self.number_bytes
 
     def _update_bytes(self, length: int, checkpointing: bool) -> int:
         if checkpointing:
-            return self.shape.layers * self.shape.width * self.number_bytes + 2 * self._layer_bytes(length)
-        return (self.shape.layers + 1) * self._layer_bytes(length)
-
-
-def reuse_freed_memory() -> None:
-    """glibc hands large freed blocks back to the system, and each step then pays to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-
-
-def free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return (
-            torch.cuda.mem_get_info(device)[0]
-            + torch.cuda.memory_reserved(device)
-            - torch.cuda.memory_allocated(device)
-        )
-    if device.type == "mps":
-        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
-    available, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and (allowed := limit.read_text().strip()).isdigit():  # psutil sees past a container
-        return min(available, int(allowed) - used_bytes(device))
-    return available
-
-
-def used_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    if device.type == "mps":
-        return torch.mps.driver_allocated_memory()
-    return psutil.Process().memory_info().rss
-
-
-def plan_for(model: Any, rank: int, gigabytes: float | None) -> Plan:
-    share = 0.5 if model.device.type == "cpu" else 0.9  # other programs need the main memory too
-    budget = gigabytes * GB if gigabytes else share * free_bytes(model.device)
-    number_bytes = model.get_input_embeddings().weight.element_size()
-    shape = Shape.of(model.config)
-    pack = (
-        can_pack(model.get_input_embeddings().weight)
-        and (3.5 if rank else 2) * shape.projection_weights * number_bytes <= budget
-    )
-    return Plan(shape, number_bytes, model.device.type, rank, int(budget), pack)
+            return self.shape.layers * self.shape.width * self.number_bytes + 3 * self._layer_bytes(length) // 2
+        return self.shape.layers * self._layer_bytes(length)

@@ -7,16 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from rlpr_lite.model import attention
+from rlpr_lite.model import attention, head
 from rlpr_lite.model.linear import Packed, fused_layers, lora_layers
+from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.tree import Tree
 from rlpr_lite.records import Tokens
-
-_FP32_HEAD_ELEMENTS = 2**21  # of the head's weight, cast at one time
 
 
 @contextmanager
@@ -55,16 +53,16 @@ def checkpointed(model: nn.Module) -> Any:
 class Network:
     """Calls are valid inside `running()`. Outside it the model is untouched, so it may be someone else's."""
 
-    def __init__(self, model: Any, pack: bool, fused_attention: bool) -> None:
-        self.model, self.fused_attention = model, fused_attention
+    def __init__(self, model: Any, plan: Plan, fused_attention: bool) -> None:
+        self.model, self.fused_attention, self._block = model, fused_attention, plan.attention_block
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.get_input_embeddings().weight.dtype
         self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
         self.vocabulary: int = self._head.out_features
         self._softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-        self._project = Packed([self._head.weight], self._head.bias) if pack else self._head
+        self._project = Packed([self._head.weight], self._head.bias) if plan.pack else self._head
         self._adapters = lora_layers(self._decoder, self.dtype)
-        self._fused = list(fused_layers(self._decoder, self._adapters)) if pack else []
+        self._fused = list(fused_layers(self._decoder, self._adapters)) if plan.pack else []
 
     @contextmanager
     def running(self, checkpointing: bool = False) -> Iterator[None]:
@@ -85,8 +83,7 @@ class Network:
             yield
 
     def tree(self, sequences: Sequence[Tokens]) -> Tree:
-        # Small blocks waste least; a GPU would rather have few calls.
-        return Tree(sequences, 128 if self.device.type == "cpu" else 512, self.fused_attention, self.device)
+        return Tree(sequences, self._block, self.fused_attention, self.device)
 
     def hidden(self, tokens: Tensor, positions: Tensor, attend: attention.Attend) -> Tensor:
         # Our attention takes no mask, but without one some models search the tokens for padding, on the host.
@@ -100,13 +97,7 @@ class Network:
         return output.last_hidden_state
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._capped(self._project(hidden))
+        return head.capped(self._project(hidden), self._softcap)
 
     def fp32_logits(self, hidden: Tensor) -> Tensor:
-        """For rewards: a bf16 logit near 20 is only good to 6% of its probability."""
-        hidden, rows = hidden.float(), _FP32_HEAD_ELEMENTS // hidden.shape[-1]
-        logits = torch.cat([F.linear(hidden, part.float()) for part in self._head.weight.split(rows)], dim=-1)
-        return self._capped(logits if self._head.bias is None else logits + self._head.bias)
-
-    def _capped(self, logits: Tensor) -> Tensor:
-        return logits if self._softcap is None else (logits / self._softcap).tanh() * self._softcap
+        return head.capped(head.fp32_logits(self._head, hidden), self._softcap)

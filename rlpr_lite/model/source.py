@@ -32,6 +32,15 @@ class ModelSource:
     loaded: Any = None  # a model that the caller has in memory already
 
     @property
+    def quantisation(self) -> dict[str, Any]:
+        """How the checkpoint is quantised, if it is."""
+        return dict(getattr(self.config, "quantization_config", None) or {})
+
+    @property
+    def is_four_bit(self) -> bool:
+        return bool(self.quantisation.get("load_in_4bit"))
+
+    @property
     def context_length(self) -> int | None:
         config = self.config.get_text_config()
         rope = getattr(config, "rope_parameters", None) or {}
@@ -107,7 +116,7 @@ def loading_errors(name: str) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         cause = error.__cause__ or error
         if isinstance(cause, hub.GatedRepoError):
             problem, remedy = "it is gated", f"Accept its terms at huggingface.co/{name}, then run `hf auth login`"

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
 from rlpr_lite.model import head
-from rlpr_lite.model.engine import Engine, Wave
+from rlpr_lite.model.engine import Engine, Watch, Wave
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.network import checkpointed, without_dropout
 from rlpr_lite.records import Completion, Request, Span, Tokens
@@ -19,11 +19,13 @@ from rlpr_lite.records import Completion, Request, Span, Tokens
 class _Picker(LogitsProcessor):
     """Samples as the fast engine does, and leaves greedy search only that token to take."""
 
-    def __init__(self, uniforms: Tensor, temperature: float) -> None:
-        self._uniforms, self._temperature = uniforms, temperature
+    def __init__(self, uniforms: Tensor, temperature: float, watch: Watch | None) -> None:
+        self._uniforms, self._temperature, self._watch = uniforms, temperature, watch
         self.log_probs: list[Tensor] = []
 
-    def __call__(self, _tokens: Tensor, logits: Tensor) -> Tensor:
+    def __call__(self, tokens: Tensor, logits: Tensor) -> Tensor:
+        if self._watch is not None and self.log_probs:
+            self._watch(tuple(tokens[0, -len(self.log_probs) :].tolist()))
         token, log_prob = head.pick(logits, self._uniforms[len(self.log_probs)], head.inverse(self._temperature))
         self.log_probs.append(log_prob)
         return torch.full_like(logits, -torch.inf).scatter_(1, token, 0.0)
@@ -43,7 +45,7 @@ class StockEngine(Engine):
 
     @torch.inference_mode()
     def sample(
-        self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]
+        self, requests: Mapping[int, Request], temperature: float, stops: Collection[int], watch: Watch | None = None
     ) -> dict[int, Completion]:
         device = self._model.device
         contexts = [torch.tensor(request.context, device=device) for request in requests.values()]
@@ -52,9 +54,9 @@ class StockEngine(Engine):
             for rows in (contexts, [torch.ones_like(context) for context in contexts])
         )
         uniforms = pad_sequence([head.draws(request) for request in requests.values()]).to(device)
-        picker = _Picker(uniforms, temperature)
+        picker = _Picker(uniforms, temperature, watch)
         output = self._model.generate(
-            inputs,
+            input_ids=inputs,
             attention_mask=mask,
             generation_config=GenerationConfig(
                 max_new_tokens=len(uniforms),

@@ -10,6 +10,7 @@ from transformers import GenerationConfig
 from rlpr_lite.model import head
 from rlpr_lite.model.attention import rounded_rows
 from rlpr_lite.model.cache import Cache, Step
+from rlpr_lite.model.engine import Watch
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.tree import batches, shared_length
 from rlpr_lite.records import Completion, Request, Span, Tokens
@@ -34,7 +35,7 @@ class CachedWave:
                 store.prefill(self._network, filled)
 
     def sample(
-        self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]
+        self, requests: Mapping[int, Request], temperature: float, stops: Collection[int], watch: Watch | None = None
     ) -> dict[int, Completion]:
         cache = self._cache
         self._extend({row: request.context[:-1] for row, request in requests.items()}, dict.fromkeys(requests, 0))
@@ -42,7 +43,10 @@ class CachedWave:
         self._load(requests, temperature, stops)
 
         def decode(_model: Any, _last_tokens: Tensor, **_unused: Any) -> Tensor:
-            self._decode(len(requests), max(len(self._cached[row]) for row in requests) + 1)
+            for _ in self._decode(len(requests), max(len(self._cached[row]) for row in requests) + 1):
+                if watch is not None:
+                    slot, start = self._rows.index(0), len(self._cached[0]) + 1
+                    watch(tuple(cache.tokens[slot, start : int(cache.position[slot]) + 1].tolist()))
             return cache.tokens
 
         tokens = self._network.model.generate(
@@ -71,7 +75,8 @@ class CachedWave:
         log_probs, _ = head.read(self._network.fp32_logits, features, targets, self._plan.head_rows).cpu()
         return {row: part.tolist() for row, part in zip(spans, log_probs.split(list(counts.values())), strict=True)}
 
-    def _decode(self, slots: int, length: int) -> None:
+    def _decode(self, slots: int, length: int) -> Iterator[None]:
+        """Until no row is running. It pauses whenever the host has caught up with the device."""
         cache = self._cache
         # Looking for finished rows makes the host wait for the device, so a GPU runs some steps ahead.
         stride = 1 if self._network.device.type == "cpu" else 8
@@ -85,6 +90,7 @@ class CachedWave:
                 riders = [row for row in self._rows[:slots] if row not in running][: fewer - len(running)]
                 cache.to_front({*running, *riders}, max(positions) + 1)
                 slots = fewer
+            yield
 
     def _load(self, requests: Mapping[int, Request], temperature: float, stops: Collection[int]) -> None:
         cache = self._cache

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from rlpr_lite import grpo
 from rlpr_lite.records import Group, Problem
-from rlpr_lite.rewards import Mix
+from rlpr_lite.rewards import Mix, weighted_rewards
 from rlpr_lite.rollout import Sampler, seed_for
 from rlpr_lite.training.state import State
 
@@ -53,8 +53,7 @@ class Collector:
             [seed_for(settings.seed, "train", draw) for draw in draws],
         )
         own = [baselines[row] for row in rows] if self._score else []
-        groups = [
-            grpo.scored_group(rollouts, [(term.weight, reward(rollouts)) for term, reward in self._mix])
-            for rollouts in self._sampler.groups(problems, seeds, settings.group_size, own, answer=self._answer)
-        ]
-        return groups, replace(state, drawn=draws.stop, baselines=baselines)
+        sampled = list(self._sampler.groups(problems, seeds, settings.group_size, own, answer=self._answer))
+        # A judge or a user's function may cost money, or differ from call to call.
+        rewards = self._sampler.team.once(lambda: [weighted_rewards(self._mix, rollouts) for rollouts in sampled])
+        return list(map(grpo.scored_group, sampled, rewards)), replace(state, drawn=draws.stop, baselines=baselines)

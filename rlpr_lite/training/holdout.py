@@ -1,19 +1,19 @@
 """Rows that are not trained on: some choose the adapter, and others give the verdict."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
-from rlpr_lite.evaluation.compare import Comparison, compare
+from rlpr_lite.evaluation.advice import commonest_share
+from rlpr_lite.evaluation.compare import Comparison
 from rlpr_lite.evaluation.evaluate import OnProgress, describe, evaluate
 from rlpr_lite.evaluation.grading import Grader
-from rlpr_lite.evaluation.results import Result, append_results, summarise
+from rlpr_lite.evaluation.results import Result, summarise
 from rlpr_lite.evaluation.split import overlapping, split_off
 from rlpr_lite.records import Problem
 from rlpr_lite.rollout import Sampler
-from rlpr_lite.run import RunFolder, written_whole
 
 logger = logging.getLogger("rlpr_lite")
 
@@ -67,18 +67,25 @@ class Examiner:
         results = self._results(self.rows.choosing, CHOOSING_SAMPLES, "checkpoint")
         return summarise(results).accuracy if any(result.graded for result in results) else 0.0
 
-    def verdict(self, prompts: int, run: RunFolder) -> Comparison:
-        """The starting model against the present weights, on rows that have decided nothing."""
+    def verdict(self, prompts: int) -> tuple[list[Result], list[Result]]:
+        """Of the starting model and of the present weights, on rows that have decided nothing."""
         settings, rows = self._sampler.settings, self.rows.verdict
         earned = int(VERDICT_SHARE * prompts * settings.group_size / (2 * len(rows)))
         samples = settings.samples or min(max(earned, 1), MOST_VERDICT_SAMPLES)
         with self._sampler.policy.as_started():
             before = self._results(rows, samples, "base")
-        after = self._results(rows, samples, "trained")
-        for name, results in (("base", before), ("trained", after)):
-            with written_whole(run.path / f"eval-{name}.jsonl") as partial:
-                append_results(partial, results)
-        return compare(before, after)
+        return before, self._results(rows, samples, "trained")
+
+    def remarks(self, comparison: Comparison) -> Iterator[str]:
+        """What the verdict's line leaves unsaid."""
+        if comparison.outcome == "no detectable change":
+            yield "Training has not been shown to help. Try a larger model, or more --minutes if accuracy was rising."
+        guessing = commonest_share(self.rows.verdict)
+        if comparison.outcome == "better" and comparison.trained.low <= guessing:
+            yield (
+                f"Always giving the commonest answer would score {guessing:.0%}, so the model may only have learnt "
+                "what answers look like."
+            )
 
     def _results(self, rows: Sequence[Problem], samples: int, model: str) -> list[Result]:
         problems: Mapping[str, Problem] = {str(number): problem for number, problem in enumerate(rows, 1)}

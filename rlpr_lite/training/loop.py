@@ -4,22 +4,20 @@ import logging
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
-from rlpr_lite.model.memory import used_bytes
+from rlpr_lite.model.hardware import used_bytes
 from rlpr_lite.records import Group
 from rlpr_lite.rollout import Sampler
-from rlpr_lite.run import RunFolder, written_whole
 from rlpr_lite.training.alerts import alerts
 from rlpr_lite.training.collect import Collector
 from rlpr_lite.training.holdout import Examiner
 from rlpr_lite.training.interrupts import Interrupts
+from rlpr_lite.training.journal import Journal
 from rlpr_lite.training.metrics import StepReport, rollout_metrics, sample_record, update_metrics
 from rlpr_lite.training.optimiser import Optimiser
-from rlpr_lite.training.state import State, load_checkpoint, save_checkpoint
 from rlpr_lite.training.teaching import lessons
 from rlpr_lite.training.update import Measures, accumulate_gradient
 
@@ -29,22 +27,18 @@ OnStep = Callable[[StepReport], None]
 
 
 class Trainer:
-    def __init__(self, sampler: Sampler, collector: Collector, examiner: Examiner, run: RunFolder) -> None:
-        self._policy, self._settings, self._run = sampler.policy, sampler.settings, run
-        self._collector, self._examiner, self._template = collector, examiner, sampler.template
+    def __init__(self, sampler: Sampler, collector: Collector, examiner: Examiner, journal: Journal) -> None:
+        self._policy, self._settings, self._team = sampler.policy, sampler.settings, sampler.team
+        self._collector, self._examiner, self._journal, self._template = collector, examiner, journal, sampler.template
         self._optimiser = Optimiser(self._policy, self._settings)
         self._interrupts = Interrupts()
         self._warned: set[str] = set()
-        self.state = State()
-        self.best: dict[str, Tensor] = {}  # the trained weights that did best on the choosing rows
-        if checkpoint := load_checkpoint(run.checkpoints):
-            self.state, tensors = checkpoint
-            self._policy.load_weights(tensors["adapter"])
+        self.state, tensors, self.history = journal.restore()
+        self._policy.load_weights(tensors["adapter"])
+        self.best: dict[str, Tensor] = dict(tensors.get("best", {}))  # the weights that did best on the choosing rows
+        if self.state.step:
             self._optimiser.load_state(tensors["optimiser"])
-            self.best = dict(tensors.get("best", {}))
             logger.info("Resuming after step %d.", self.state.step)
-        run.rewind(self.state.step)
-        self.history = run.lines("metrics.jsonl")
         self._saved_at = time.monotonic()
 
     def train(self, on_step: OnStep | None) -> None:
@@ -67,21 +61,18 @@ class Trainer:
         sampled, kept, state = self._collector.collect(self.state)
         collected = time.perf_counter()
         updates = self._update(kept, [group for group in sampled if group not in kept])
-        seconds = time.perf_counter() - started
+        seconds = self._team.once(lambda: time.perf_counter() - started)  # all must run out of --minutes together
 
         self._interrupts.hold()
         self.state = replace(state, step=state.step + 1, seconds=state.seconds + seconds)
-        metrics: dict[str, Any] = {
-            "step": self.state.step,
-            "seconds": seconds,
-            "rollout_seconds": collected - started,
-        }
+        metrics: dict[str, Any] = {"step": self.state.step, "seconds": seconds, "rollout_seconds": collected - started}
         metrics |= rollout_metrics(sampled, kept) | update_metrics(updates)
         self.history.append(metrics)
-        self._run.append("metrics.jsonl", metrics)
-        self._run.append("samples.jsonl", sample_record(self.state.step, (kept or sampled)[0], self._policy.tokenizer))
+        sample = sample_record(self.state.step, (kept or sampled)[0], self._policy.tokenizer)
+        self._journal.step(metrics, sample, state.accuracies.get(state.step))
         self._interrupts.release()
-        return StepReport(metrics, sampled, self._progress, self.state.seconds, used_bytes(self._policy.device))
+        memory = used_bytes(self._policy.device)
+        return StepReport(metrics, sampled, self._progress, self.state.seconds, memory, self.history, state.accuracies)
 
     def _update(self, kept: list[Group], dropped: list[Group]) -> list[tuple[Measures, float | None]]:
         updates, settings = [], self._settings
@@ -91,7 +82,8 @@ class Trainer:
             taught = lessons(groups, dropped[number::count], self._template, settings)
             if not groups and not taught:
                 continue
-            measures = accumulate_gradient(self._policy, groups, taught, settings, number == 0, self._optimiser.scale)
+            on_policy, scale = number == 0, self._optimiser.scale
+            measures = accumulate_gradient(self._policy, groups, taught, settings, on_policy, scale, self._team)
             self._interrupts.hold()
             updates.append((measures, self._optimiser.step(self.state.step + 1)))
         return updates
@@ -132,15 +124,6 @@ class Trainer:
 
     def save(self) -> None:
         if self.state.step:
-            tensors = {
-                "adapter": self._policy.weights,
-                "optimiser": self._optimiser.state(),
-                "best": self.best,
-            }
-            save_checkpoint(self._run.checkpoints, self.state, tensors)
-            self.save_adapter(self._run.adapter)
+            tensors = {"adapter": self._policy.weights, "optimiser": self._optimiser.state(), "best": self.best}
+            self._journal.checkpoint(self.state, tensors)
         self._saved_at = time.monotonic()
-
-    def save_adapter(self, folder: Path) -> None:
-        with written_whole(folder) as partial:
-            self._policy.save(partial)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
+from datetime import timedelta
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +19,13 @@ class StepReport:
     progress: float  # of the run, from 0 to 1
     seconds: float  # of training so far
     memory: int  # bytes in use
+    history: list[dict[str, Any]]  # the metrics of every step so far
+    accuracies: dict[int, float]  # by step, on the held-out rows that choose the adapter
+
+    @property
+    def status(self) -> str:
+        left = timedelta(seconds=round(self.seconds * (1 / self.progress - 1)))
+        return f"step {self.metrics['step']}  {self.progress:.0%}  ETA {left}"
 
 
 def rollout_metrics(sampled: Sequence[Group], kept: Sequence[Group]) -> dict[str, Any]:

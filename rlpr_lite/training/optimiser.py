@@ -10,15 +10,26 @@ from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.policy import Policy
 
+RELATIVE_RATE = 0.01
 MAX_GRADIENT_NORM = 1.0
 MAX_FAILURES = 5  # in a row, once there is no loss scale left to lower
 _FIRST_SCALE, _STEPS_TO_GROW = 2.0**12, 200
 
 
+def highest_rate(settings: Settings, policy: Policy) -> float:
+    """Adam moves a weight by about the rate, whatever its size, and sizes differ tenfold between model families."""
+    return settings.lr or float(f"{RELATIVE_RATE * policy.typical_weight():.2g}")
+
+
+def share_of_rate(settings: Settings, step: int) -> float:
+    """It does not depend on the run's length, so a run can stop at any step, or go on."""
+    return min(step / (settings.warmup_steps + 1), 1) * min(math.sqrt((settings.decay_from_step or step) / step), 1)
+
+
 class Optimiser:
     def __init__(self, policy: Policy, settings: Settings) -> None:
-        self._weights, self._settings = policy.weights, settings
-        self._adam = torch.optim.AdamW(policy.weights.values(), settings.lr, weight_decay=0.01, fused=True)
+        self._weights, self._settings, self._rate = policy.weights, settings, highest_rate(settings, policy)
+        self._adam = torch.optim.AdamW(policy.weights.values(), self._rate, weight_decay=0.01, fused=True)
         self._scaled = policy.inner.dtype == torch.float16
         self._scale = _FIRST_SCALE if self._scaled else 1.0
         self._streak = 0  # good updates in a row if positive, failed ones if negative
@@ -33,7 +44,7 @@ class Optimiser:
         finite = math.isfinite(norm)
         if finite and gradients:
             torch._foreach_mul_(gradients, min(MAX_GRADIENT_NORM / (norm + 1e-6), 1.0) / self._scale)
-            self._adam.param_groups[0]["lr"] = self._settings.lr * min(number / (self._settings.warmup_steps + 1), 1)
+            self._adam.param_groups[0]["lr"] = self._rate * share_of_rate(self._settings, number)
             self._adam.step()
         self._adam.zero_grad()
         self._adapt(finite)

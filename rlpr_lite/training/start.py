@@ -1,33 +1,31 @@
-"""`train`: check the inputs, set up the run folder, run the loop, and give the verdict."""
+"""`train`: form the team, load the model, run the loop, and give the verdict."""
 
-import hashlib
-import json
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from importlib.metadata import version
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlpr_lite import __version__
-from rlpr_lite.config import ALL, HARDWARE, columns, flag, given, names_in
-from rlpr_lite.errors import UserError
-from rlpr_lite.evaluation.compare import Comparison
+from rlpr_lite.config import ALL, Settings, given
+from rlpr_lite.evaluation.compare import Comparison, compare
 from rlpr_lite.evaluation.evaluate import OnProgress
 from rlpr_lite.evaluation.grading import Grader
-from rlpr_lite.prepare import Prepared, prepare
-from rlpr_lite.reader import Source, read_problems
-from rlpr_lite.records import Problem
-from rlpr_lite.rewards import parse_mix, reward_mix
-from rlpr_lite.rollout import Sampler
-from rlpr_lite.run import FORMAT_VERSION, RunFolder, default_folder
+from rlpr_lite.model.hardware import releasing_memory
+from rlpr_lite.model.policy import Policy
+from rlpr_lite.reader import Source
+from rlpr_lite.reporting.page import framed
+from rlpr_lite.rewards import reward_mix
+from rlpr_lite.run import RunFolder
+from rlpr_lite.team import Team
 from rlpr_lite.training.collect import Collector
-from rlpr_lite.training.holdout import Examiner, Rows, divide
+from rlpr_lite.training.holdout import Examiner
+from rlpr_lite.training.job import Job, define, saved_config
+from rlpr_lite.training.journal import Journal
+from rlpr_lite.training.launch import assembled
 from rlpr_lite.training.loop import OnStep, Trainer
+from rlpr_lite.training.optimiser import highest_rate
 
 logger = logging.getLogger("rlpr_lite")
-
-_FREE_ON_RESUME = ("steps", "minutes", "samples", "judge_url", "eval_data", *names_in(HARDWARE))
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,18 @@ class Run:
     def adapter(self) -> Path:
         return RunFolder(self.path).adapter
 
+    @property
+    def report(self) -> Path:
+        return RunFolder(self.path).report
+
     def __fspath__(self) -> str:
         return str(self.path)
 
+    def _repr_html_(self) -> str:
+        return framed(self.report)
 
+
+@releasing_memory
 def train(
     model: str | Path,
     data: Source,
@@ -58,111 +64,69 @@ def train(
 ) -> Run:
     """Train a LoRA adapter with RLPR. `options` are the settings of docs/settings.md, and override `config`."""
     options = given(options, ALL, config)
-    run = RunFolder(Path(out).expanduser() if out is not None else default_folder(model, data, resume))
-    saved = _saved_config(run, resume)
-    if saved is not None:
-        new_length = {"steps": None, "minutes": None} if options.keys() & {"steps", "minutes"} else {}
-        options = saved["settings"] | new_length | options
-    needs_answers = any(term.name != "majority" for term in parse_mix(options.get("reward", "probability")))
-    problems = read_problems(data, need_answers=needs_answers, **columns(options))
-    same_model = saved is not None and saved["model"] == _name(model)
-    prepared = prepare(model, options, saved["revision"] if saved and same_model else None, training=True)
-    settings = prepared.settings
-    rows = _rows(prepared, problems)
-    record = _record(model, prepared, rows)
-    if saved is not None:
-        _refuse_differences(run, saved, record)
-    grader = Grader(settings)
-    mix = reward_mix(settings, grader)
+    with assembled(options.get("num_processes"), options.get("device", "auto")) as team:
+        if not team.leads:
+            return follow(team)
+        job = team.once(lambda: define(model, data, out, resume, options | {"num_processes": team.size}))
+        return _perform(job, team, on_step, on_progress)
 
-    with run.locked():
-        if saved is None:
-            _saved_config(run, resume=False)  # another process may have come and gone since
-        sampler = prepared.load(trainable=True)
-        run.write_json("config.json", record)
-        (run.path / "verdict.json").unlink(missing_ok=True)
+
+def follow(team: Team) -> Run:
+    """The part of every member but the leader."""
+    return _perform(team.receive(), team, None, None)
+
+
+def _perform(job: Job, team: Team, on_step: OnStep | None, on_progress: OnProgress | None) -> Run:
+    run, rows, settings = job.run, job.rows, job.prepared.settings
+    with ExitStack() as stack:
+        with team.failing_together():
+            grader = Grader(settings if team.leads else Settings())  # only the leader grades
+            mix = reward_mix(settings, grader)
+            placement = job.prepared.placed([*rows.training, *rows.choosing, *rows.verdict], None, team)
+            if team.leads:
+                stack.enter_context(run.locked())
+                if not job.resumes:
+                    saved_config(run, resume=False)  # another process may have come and gone since
+        with team.failing_together():
+            sampler = job.prepared.load(placement, team)
+        job.record["settings"]["lr"] = highest_rate(settings, sampler.policy)
+        if placement.plan.four_bit:  # the adapter is fitted to these weights, so whatever opens the run uses them
+            job.record["settings"]["four_bit"] = True
+        journal = Journal(run, team, sampler.policy)
+        stack.enter_context(journal.opened(job.record | {"plan": placement.as_dict()}, settings))
         grader.keep_judgements_in(run.path / "judge.sqlite")
         held_out = len(rows.choosing) + len(rows.verdict)
         logger.info("Training on %d rows, with %d held out, in %s.", len(rows.training), held_out, run.path)
         examiner = Examiner(sampler, grader, rows, on_progress)
-        trainer = Trainer(sampler, Collector(sampler, rows.training, mix), examiner, run)
+        trainer = Trainer(sampler, Collector(sampler, rows.training, mix), examiner, journal)
         trainer.train(on_step)
-        return _conclude(trainer, examiner, sampler, run)
+        return _conclude(trainer, examiner, sampler.policy, journal)
 
 
-def _conclude(trainer: Trainer, examiner: Examiner, sampler: Sampler, run: RunFolder) -> Run:
-    if trainer.best:  # with one candidate there is nothing to choose
+def _conclude(trainer: Trainer, examiner: Examiner, policy: Policy, journal: Journal) -> Run:
+    run, chosen = journal.run, trainer.state.best_step
+    if trainer.best and trainer.state.step not in trainer.state.accuracies:  # a lone candidate needs no trial
         trainer.examine()
         trainer.save()
-    trainer.save_adapter(run.path / "last-adapter")
-    chosen = trainer.state.best_step
+        chosen = trainer.state.best_step
+    journal.adapter(run.path / "last-adapter")
     if trainer.best:
-        sampler.policy.load_weights(trainer.best)
-    comparison = examiner.verdict(trainer.state.drawn, run) if examiner.rows.verdict else None
-    verdict = (
-        "no held-out rows, so whether the model improved is unknown"
-        if comparison is None
-        else f"held-out {comparison.verdict}"
-    )
-    if comparison is not None and comparison.outcome == "worse":
-        logger.warning("Training did harm, so adapter/ leaves the model as it was. The trained one is last-adapter/.")
-        sampler.policy.restart()
+        policy.load_weights(trainer.best)
+    comparison, verdict = None, "no held-out rows, so whether the model improved is unknown"
+    if examiner.rows.verdict:
+        before, after = examiner.verdict(trainer.state.drawn)
+        journal.evaluation("base", before)
+        journal.evaluation("trained", after)
+        comparison = compare(before, after)
+        verdict = f"held-out {comparison.verdict}"
+    remarks = list(examiner.remarks(comparison)) if comparison else []
+    if comparison and comparison.difference.value < 0 and comparison.outcome != "too few rows to tell":
+        remarks.append("Accuracy fell, so adapter/ leaves the model as it was. The trained one is last-adapter/.")
+        policy.restart()
         chosen = 0
-    trainer.save_adapter(run.adapter)
-    summary = {"adapter_step": chosen, "accuracy_by_step": trainer.state.accuracies}
-    run.write_json("verdict.json", (comparison.as_dict() if comparison else {}) | summary | {"verdict": verdict})
+    for remark in remarks:
+        logger.warning(remark)
+    journal.adapter(run.adapter)
+    summary = {"adapter_step": chosen, "accuracy_by_step": trainer.state.accuracies, "remarks": remarks}
+    journal.end((comparison.as_dict() if comparison else {}) | summary | {"verdict": verdict})
     return Run(run.path, verdict, comparison, trainer.history)
-
-
-def _rows(prepared: Prepared, problems: Sequence[Problem]) -> Rows:
-    settings, eval_rows = prepared.settings, None
-    if settings.eval_data is not None:
-        read = read_problems(settings.eval_data, **columns(asdict(settings) | {"split": None}))
-        eval_rows = list(prepared.fitting(read).values())
-    return divide(list(prepared.fitting(problems).values()), eval_rows, settings)
-
-
-def _saved_config(run: RunFolder, resume: bool) -> dict[str, Any] | None:
-    saved = None if run.is_empty else run.config()
-    if saved is not None and not resume:
-        raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or choose another --out.")
-    if saved is None and not run.is_empty:
-        raise UserError(f"{run.path} is not a run folder, and not empty. Choose another --out.")
-    if saved is None and resume:
-        logger.info("There is no run in %s to resume, so one starts.", run.path)
-    return saved
-
-
-def _name(model: str | Path) -> str:
-    return str(Path(model).expanduser().resolve()) if Path(model).expanduser().is_dir() else str(model)
-
-
-def _record(model: str | Path, prepared: Prepared, rows: Rows) -> dict[str, Any]:
-    parts = vars(rows)
-    content = [[(each.system, each.question, each.answers) for each in part] for part in parts.values()]
-    return {
-        "format_version": FORMAT_VERSION,
-        "model": _name(model),
-        "revision": prepared.source.revision,
-        "data": {name: len(part) for name, part in parts.items()}
-        | {"sha256": hashlib.sha256(json.dumps(content).encode()).hexdigest()},
-        "settings": asdict(prepared.settings),
-        "versions": {name: version(name) for name in ("torch", "transformers", "peft")} | {"rlpr-lite": __version__},
-    }
-
-
-def _refuse_differences(run: RunFolder, saved: Mapping[str, Any], record: Mapping[str, Any]) -> None:
-    old, new = saved["settings"], record["settings"]
-    differences = [
-        f"{flag(name)} was {old[name]}, not {new[name]}"
-        for name in old
-        if name not in _FREE_ON_RESUME and old[name] != new[name]
-    ]
-    if saved["model"] != record["model"]:
-        differences.append(f"the model was {saved['model']}")
-    if not differences and saved["data"] != record["data"]:
-        differences.append("the data had other rows")
-    if differences:
-        raise UserError(
-            f"Cannot resume {run.path}: {'; '.join(differences)}. Repeat its command, or choose another --out."
-        )

@@ -10,6 +10,7 @@ from rlpr_lite import grpo
 from rlpr_lite.config import Settings
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.records import Group, Span
+from rlpr_lite.team import ALONE, Team
 from rlpr_lite.training.teaching import Lesson
 
 
@@ -30,19 +31,20 @@ def accumulate_gradient(
     settings: Settings,
     on_policy: bool,
     scale: Callable[[Tensor], Tensor],
+    team: Team = ALONE,
 ) -> Measures:
-    """The loss is a mean over all sampled tokens of the groups, however the engine cuts them up."""
-    spans, rows = [], []  # a row a target: sampled or not, its log-probability then, advantage, taught weight
+    """The loss is a mean over all sampled tokens of the groups, however the team and the engine cut them up."""
+    parts = []  # a span, and for each target: sampled or not, its log-probability then, advantage, taught weight
     for group in groups:
         for rollout, score in zip(group.rollouts, group.scores, strict=True):
             if score.advantage or settings.entropy_bonus:
-                spans.append(Span(rollout.prompt, rollout.completion.tokens))
-                rows += [(1.0, log_prob, score.advantage, 0.0) for log_prob in rollout.completion.log_probs]
-    for span, weights in lessons:
-        spans.append(span)
-        rows += [(0.0, 0.0, 0.0, weight) for weight in weights]
-    count = sum(len(rollout.completion.tokens) for group in groups for rollout in group.rollouts) or len(rows)
-    table = torch.tensor(rows, device=policy.device)
+                rows = [(1.0, log_prob, score.advantage, 0.0) for log_prob in rollout.completion.log_probs]
+                parts.append((Span(rollout.prompt, rollout.completion.tokens), rows))
+    parts += [(span, [(0.0, 0.0, 0.0, weight) for weight in weights]) for span, weights in lessons]
+    count = sum(len(rollout.completion.tokens) for group in groups for rollout in group.rollouts)
+    count = count or sum(len(rows) for _, rows in parts)
+    own = team.share(sorted(parts, key=lambda part: part[0].inputs))
+    table = torch.tensor([row for _, rows in own for row in rows], device=policy.device)
     sums = torch.zeros(5, device=policy.device)
 
     def loss(targets: Tensor, log_probs: Tensor, entropies: Tensor) -> Tensor:
@@ -56,7 +58,16 @@ def accumulate_gradient(
             sums.add_(torch.stack([total, *((sampled * values).sum() for values in measured)]))
         return scale(total)
 
-    if spans:
-        policy.engine.backward(spans, loss, settings.temperature)
+    def backward() -> None:
+        sums.zero_()  # a try that ran out of memory has left part of its gradient
+        for weight in policy.weights.values():
+            weight.grad = torch.zeros_like(weight)
+        if own:
+            policy.engine.backward([span for span, _ in own], loss, settings.temperature)
+
+    if parts:
+        with team.failing_together():
+            policy.engine.retrying(backward)
+        team.add_up([sums, *(weight.grad for weight in policy.weights.values())])
     total, *totals, seen = sums.tolist()
     return Measures(total, *(value / seen if seen else None for value in totals))

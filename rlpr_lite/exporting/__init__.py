@@ -1,0 +1,1 @@
+"""`export`: a run as a model that other programs load."""

@@ -1,0 +1,86 @@
+"""Weights and adapter, through transformers, bitsandbytes and peft."""
+
+from typing import Any
+
+import torch
+import transformers
+from bitsandbytes.nn import Linear4bit
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig
+from transformers.pytorch_utils import Conv1D
+
+from rlpr_lite.config import Settings
+from rlpr_lite.errors import UserError
+from rlpr_lite.model.hardware import choose_device, reuse_freed_memory
+from rlpr_lite.model.planner import Placement
+from rlpr_lite.model.source import ModelSource, loading_errors
+
+LORA_ALPHA = 32  # fixed, so that the best learning rate depends little on the rank
+
+
+def load_model(source: ModelSource, settings: Settings, placement: Placement) -> Any:
+    """With its adapter. For training, one that has none gets a new one."""
+    model = load_base(source, choose_device(placement.card.kind), placement.dtype, placement.plan.four_bit)
+    trainable = bool(placement.work.trained)
+    if source.adapter is not None:
+        return with_saved_adapter(model, source, trainable)
+    if not trainable:
+        return model
+    config = LoraConfig(
+        r=settings.rank,
+        lora_alpha=LORA_ALPHA,
+        target_modules="all-linear",
+        task_type="CAUSAL_LM",
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        return get_peft_model(model, config, revision=source.revision)
+
+
+def with_saved_adapter(model: Any, source: ModelSource, trainable: bool = False) -> Any:
+    with loading_errors(str(source.adapter)):
+        return PeftModel.from_pretrained(model, source.adapter, is_trainable=trainable)
+
+
+def unwrapped(model: Any) -> Any:
+    """The transformers model inside peft's wrapper. Its layers still apply the adapter."""
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def load_base(source: ModelSource, device: torch.device, dtype: torch.dtype, four_bit: bool) -> Any:
+    options = {}
+    if device.type == "cpu":
+        reuse_freed_memory()
+    if four_bit and not source.quantisation:
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    transformers.logging.disable_progress_bar()
+    capped = getattr(source.config.get_text_config(), "attn_logit_softcapping", None)
+    with loading_errors(source.base):
+        model, report = AutoModelForCausalLM.from_pretrained(
+            source.base,
+            revision=source.revision,
+            dtype=dtype,
+            device_map={"": device},
+            attn_implementation="eager" if capped else None,  # the fused kernel cannot cap scores
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+            **options,
+        )
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"{source.base} lacks {len(missing)} of its weights, such as {missing[0]}, so it would run on random ones. "
+            "Save it again; to merge an adapter, use peft's merge_and_unload."
+        )
+    for layer in model.modules():
+        if isinstance(layer, Linear4bit):
+            layer.compute_dtype = dtype  # a quantised checkpoint may name one that this card lacks
+            layer.support_avx512bf16_for_cpu = False  # that layout has no backward pass, and gives wrong gradients
+    model.generation_config = GenerationConfig()  # the checkpoint's top-k, penalties and so on
+    return model.requires_grad_(False)

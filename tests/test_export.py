@@ -1,0 +1,128 @@
+import json
+from types import SimpleNamespace
+
+import pytest
+import tiny
+import torch
+from peft import LoraConfig, get_peft_model
+from pytest import approx
+from test_four_bit import quantised, wide  # noqa: F401
+from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
+
+import rlpr_lite
+from rlpr_lite import Problem, UserError
+from rlpr_lite.exporting import hub
+from rlpr_lite.exporting.chat_template import chat_template
+from rlpr_lite.prepare import prepare
+from rlpr_lite.template import Template
+
+CONTEXT, TARGETS = tuple(range(10, 30)), tuple(range(40, 50))
+
+
+def assert_merged(source, folder, tolerance):
+    """The whole distribution is the adapted model's, and far from its base's."""
+    prepared = prepare(source, {"dtype": "float32", "device": "cpu"})
+    adapted = prepared.load(prepared.placed()).policy.model
+    merged = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    found = tiny.plain_distribution(merged, CONTEXT, TARGETS)
+    assert (found - tiny.plain_distribution(adapted, CONTEXT, TARGETS)).abs().max() < tolerance
+    with adapted.disable_adapter():
+        assert (found - tiny.plain_distribution(adapted, CONTEXT, TARGETS)).abs().max() > 5 * tolerance
+    assert "quantization_config" not in json.loads((folder / "config.json").read_text())
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_logits_match_the_adapters(train, tiny_model, tmp_path, family):
+    run = train(model=tiny_model(family), filter=False, steps=2, lr=2e-2)
+    folder = rlpr_lite.export(run, out=tmp_path / "model")
+    half = "bfloat16" if "gemma" in family else "float16"
+    assert json.loads((folder / "config.json").read_text())["dtype"] == half
+    assert_merged(run, folder, 0.1 if "gemma" in family else 0.02)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "quantised already"])
+def test_also_after_4_bit_training(train, tiny_model, quantised, tmp_path, family):  # noqa: F811
+    options = dict(model=wide(tiny_model, family), four_bit=True) if family in tiny.FAMILIES else dict(model=quantised)
+    run = train(filter=False, steps=2, lr=2e-2, **options)
+    assert_merged(run, rlpr_lite.export(run, out=tmp_path / "model"), 0.02)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_ones_own_dora_adapter_on_a_tied_head(tiny_model, tmp_path):
+    base = AutoModelForCausalLM.from_pretrained(tiny_model(tie_word_embeddings=True))
+    config = LoraConfig(r=2, target_modules=["q_proj", "lm_head"], init_lora_weights=False, use_dora=True)
+    get_peft_model(base, config).save_pretrained(tmp_path / "own", save_embedding_layers=False)
+    assert_merged(tmp_path / "own", rlpr_lite.export(tmp_path / "own", out=tmp_path / "model", dtype="float32"), 1e-3)
+
+
+@pytest.mark.parametrize("habit", tiny.TEMPLATES)
+@pytest.mark.parametrize("style", ["nothink", "think", "think-user"])
+@pytest.mark.parametrize("system", [None, "Be {{ brief }}."])
+def test_a_bare_question_gets_the_training_prompt(habit, style, system):
+    tokenizer = tiny.tokenizer(habit)
+    template, problem = Template(tokenizer, {3}, style, "auto"), Problem("What is 2 + 2?", (), system)
+    expected = template.prompt(problem)
+    tokenizer.chat_template = chat_template(template, tokenizer)
+    messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": problem.question}]
+    assert tuple(tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)) == expected
+    assert Template(tokenizer, {3}, style, "auto").prompt(problem) == expected  # so eval of the export asks alike
+
+
+def test_plain_pipeline_says_what_ask_says_and_the_card_has_no_rows(train, tiny_model, tmp_path):
+    run = train(filter=False, holdout=3, max_new_tokens=30)
+    folder = rlpr_lite.export(run, out=tmp_path / "model", dtype="float32")
+    generate = pipeline("text-generation", str(folder), device="cpu")
+    (output,) = generate([{"role": "user", "content": "Why?"}], do_sample=False, return_tensors=True)
+    tokens, prepared = output["generated_token_ids"], prepare(run, {})
+    prompt = prepared.template.prompt(Problem("Why?", ()))
+    assert tuple(tokens[: len(prompt)]) == prompt
+    assert prepared.template.text(tuple(tokens[len(prompt) :])) == rlpr_lite.ask(run, "Why?", dtype="float32").text
+    settings = json.loads((folder / "generation_config.json").read_text())
+    assert set(settings["eos_token_id"]) == prepared.template.stops and "repetition_penalty" not in settings
+    assert settings["temperature"] == approx(0.8) and AutoTokenizer.from_pretrained(folder).eos_token == "<end>"
+    assert run.verdict in (folder / "README.md").read_text(encoding="utf-8")
+    written = b"".join(file.read_bytes() for file in folder.iterdir() if file.name != "tokenizer.json")
+    assert not any(text.encode() in written for text in ("What is", str(tmp_path.parent)))
+    last = rlpr_lite.export(run.path / "last-adapter", out=tmp_path / "last")
+    assert "no measured result" in (last / "README.md").read_text(encoding="utf-8")
+
+
+def test_nothing_is_overwritten_and_mistakes_are_named(train, tiny_model, tmp_path):
+    run = train(steps=1)
+    for source, options, message in (
+        (run, {"out": run.path}, "is in use"),
+        (tiny_model(), {}, "no adapter"),
+        (tmp_path / "missing", {}, "no run folder"),
+        (run, {"dtype": "int4"}, "must be one of"),
+        (run, {"public": True}, "without --push"),
+    ):
+        with pytest.raises(UserError, match=message):
+            rlpr_lite.export(source, **{"out": tmp_path / "model"} | options)
+    (run.path / "verdict.json").write_text('{"adapter_step": 0}')
+    with pytest.raises(UserError, match="last-adapter"):
+        rlpr_lite.export(run, out=tmp_path / "model")
+    assert not (tmp_path / "model").exists()
+
+
+def test_pushing_is_explicit_and_private(train, tmp_path, monkeypatch):
+    repositories, uploads = {"me/open": False}, []
+
+    class Hub:
+        def create_repo(self, name, private, exist_ok):
+            repositories.setdefault(name, private)
+            return SimpleNamespace(repo_id=name)
+
+        def repo_info(self, name):
+            return SimpleNamespace(private=repositories[name])
+
+        def upload_folder(self, repo_id, folder_path, commit_message):
+            uploads.append((repo_id, folder_path.name))
+
+    monkeypatch.setattr(hub, "HfApi", Hub)
+    run = train(steps=1)
+    rlpr_lite.export(run, out=tmp_path / "local")
+    with pytest.raises(UserError, match="is public"):
+        rlpr_lite.export(run, out=tmp_path / "leak", push="me/open")
+    rlpr_lite.export(run, out=tmp_path / "mine", push="me/new")
+    rlpr_lite.export(run, out=tmp_path / "shared", push="me/open", public=True)
+    assert uploads == [("me/new", "mine"), ("me/open", "shared")] and repositories["me/new"]
