@@ -11,7 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import rlpr_lite
-from rlpr_lite.model.policy import choose_device, choose_dtype
+from rlpr_lite.model.hardware import choose_device, choose_dtype, present_card
 from rlpr_lite.prepare import prepare
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -45,7 +45,9 @@ def plain_generate(problems):
     """Sampling alone, with no closing or grading, in one batch."""
     prepared, device = prepare(MODEL, {}), choose_device("auto")
     tokenizer = prepared.source.tokenizer
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=choose_dtype("auto", device, "llama")).to(device)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=choose_dtype("auto", present_card(device), "llama")).to(
+        device
+    )
     prompts = {"input_ids": [list(prepared.template.prompt(problem)) for problem in problems]}
     inputs = tokenizer.pad(prompts, padding_side="left", return_tensors="pt").to(device)
     torch.manual_seed(0)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
+from rlpr_lite.model.hardware import choose_device, choose_dtype, present_card
 from rlpr_lite.model.linear import Packed, can_pack
 from rlpr_lite.model.memory import Shape
-from rlpr_lite.model.policy import choose_device, choose_dtype
 
 
 def _best_seconds(work, device):
@@ -29,10 +29,10 @@ class Ceilings:
     @classmethod
     def measure(cls):
         device = choose_device("auto")
-        dtype = choose_dtype("auto", device, "llama")
+        dtype = choose_dtype("auto", present_card(device), "llama")
         size = 2048 if device.type == "cpu" else 8192
         square = torch.randn(size, size, dtype=dtype, device=device)
-        product = Packed([square]) if can_pack(square) else square.matmul
+        product = Packed([square]) if can_pack(device.type, dtype) else square.matmul
         large = torch.ones(2**27, device=device)  # far beyond any cache
         flops = 2 * size**3 / _best_seconds(lambda: product(square), device)
         return cls(flops, large.nbytes / _best_seconds(large.sum, device), square.element_size())

@@ -9,14 +9,12 @@ from pathlib import Path
 
 import psutil
 import torch
-from transformers import AutoModelForCausalLM
+from rivals import DEVICE, adapted, run_trl
+from transformers import AutoModelForCausalLM, TrainerCallback
 
 import rlpr_lite
-from rlpr_lite.model.policy import choose_device, choose_dtype
-from rlpr_lite.prepare import prepare
 
-TEMPERATURE, RANK, LR = 0.8, 16, 1e-5
-DEVICE = choose_device("auto")
+LR = 1e-5
 
 
 class Memory:
@@ -49,8 +47,6 @@ def ours(job, out):
         prompts_per_step=job["prompts"],
         group_size=job["group"],
         max_new_tokens=job["new_tokens"],
-        temperature=TEMPERATURE,
-        rank=RANK,
         lr=LR,
         updates_per_step=1,
         closing_weight=0,
@@ -63,23 +59,12 @@ def ours(job, out):
 
 
 def trl(job, out):
-    from datasets import Dataset
-    from peft import LoraConfig, get_peft_model
-    from transformers import TrainerCallback
-    from trl import GRPOConfig, GRPOTrainer
-
-    prepared = prepare(job["model"], {})
-    tokenizer, dtype = (
-        prepared.source.tokenizer,
-        choose_dtype("auto", DEVICE, prepared.source.config.model_type),
-    )
-    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=dtype, device_map={"": DEVICE})
-    model = get_peft_model(model, LoraConfig(r=RANK, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"))
+    model, tokenizer, template = adapted(job["model"])
     scorer = rlpr_lite.Scorer(model, tokenizer, memory=job["options"].pop("scorer_memory", None))
     steps = []
 
-    def reward(question, completions, completion_ids, answer, **_):
-        rewards = scorer(question, completions, answer=answer)
+    def reward(problems, texts, completion_ids):
+        rewards = scorer([each.question for each in problems], texts, answer=[each.answers for each in problems])
         steps[-1]["completion_tokens"] += sum(map(len, completion_ids))
         steps[-1]["rollout_seconds"] = time.perf_counter() - steps[-1]["start"]
         return rewards
@@ -92,34 +77,16 @@ def trl(job, out):
             torch.get_device_module(DEVICE).synchronize()
             steps[-1]["seconds"] = time.perf_counter() - steps[-1]["start"]
 
-    problems = rlpr_lite.data(job["rows"])
-    rows = [
-        {
-            "prompt": tokenizer.decode(prepared.template.prompt(each)),
-            "question": each.question,
-            "answer": each.answers,
-        }
-        for each in problems
-    ]
-    options = {"gradient_checkpointing": False, "bf16": False} | job["options"]
-    settings = GRPOConfig(
-        output_dir=out,
+    run_trl(
+        *(model, tokenizer, template, rlpr_lite.data(job["rows"]), reward, Clock()),
+        prompts=job["prompts"],
+        group=job["group"],
+        out=out,
         max_steps=job["steps"],
-        gradient_accumulation_steps=job["prompts"] * job["group"] // options["per_device_train_batch_size"],
-        num_generations=job["group"],
         max_completion_length=job["new_tokens"],
-        temperature=TEMPERATURE,
         learning_rate=LR,
-        epsilon_high=0.27,
-        use_cpu=DEVICE.type == "cpu",
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-        **options,
+        **job["options"],
     )
-    GRPOTrainer(
-        model, reward, settings, Dataset.from_list(rows), processing_class=tokenizer, callbacks=[Clock()]
-    ).train()
     return steps
 
 

@@ -1,9 +1,11 @@
 """Models of real shapes with random weights, which need no network."""
 
+import json
 import math
 import random
 
 import torch
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedTokenizerFast
 
@@ -20,7 +22,7 @@ def build(shape, folder, mean_length):
     layers, width, inner, heads, key_heads = SHAPES[shape]
     config = LlamaConfig(  # a Qwen2 config would make transformers replace our tokenizer with its own
         vocab_size=VOCABULARY,
-        num_hidden_layers=layers,
+        num_hidden_layers=layers // 4,
         hidden_size=width,
         intermediate_size=inner,
         num_attention_heads=heads,
@@ -34,12 +36,20 @@ def build(shape, folder, mean_length):
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"), torch.no_grad():
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        shared = layers // 4  # so that a 7B model can be built on a small card; they are saved as separate weights
+        model.model.layers.extend(model.model.layers[index % shared] for index in range(shared, layers))
+        model.config.num_hidden_layers = layers
         # One huge coordinate in every embedding makes the last hidden state nearly (√width, 0, 0, …).
         model.get_input_embeddings().weight[:, 0] = 4096
         head = model.get_output_embeddings().weight
         head[:, 0] = 0
         head[0, 0] = 0.8 * math.log(VOCABULARY / mean_length) / math.sqrt(width)  # at temperature 0.8
-    model.save_pretrained(folder)
+    model.config.save_pretrained(folder)
+    files = {}
+    for number, (name, weight) in enumerate(model.state_dict().items()):
+        files[name] = f"{number}.safetensors"
+        save_file({name: weight.cpu()}, folder / files[name], {"format": "pt"})
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
 
     words = ["<eos>", "<unknown>", *(f"w{number}" for number in range(VOCABULARY - 2))]
     backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "<unknown>"))
