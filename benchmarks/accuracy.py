@@ -21,6 +21,7 @@ RECIPES = {
     "paper": {"recipe": "paper"},
     "rule": {"reward": "rule"},
     "likelihood": {"reward": "likelihood"},
+    "arithmetic": {"geometric": False},
     "no-debias": {"debias": False},
     "no-filter": {"filter": False},
     # Only the format earns an advantage. The supervised term stays, and no group is dropped for lack of spread.

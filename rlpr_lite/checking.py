@@ -25,7 +25,6 @@ from rlpr_lite.prepare import prepare
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Problem, Rollout
 from rlpr_lite.rollout import Sampler, longest_reference, seed_for
-from rlpr_lite.team import Team
 from rlpr_lite.template import Template
 from rlpr_lite.training.collect import Collector
 from rlpr_lite.training.state import State
@@ -59,8 +58,7 @@ def plan(
     absent = None if card is None else named_card(card)
     problems = read_problems(data, **columns(options))
     prepared = prepare(model, options | {"backend": "transformers"}, training=True)
-    team = Team(size=prepared.settings.num_processes or 1)
-    return prepared.placed(list(prepared.fitting(problems).values()), None, team, absent)
+    return prepared.placed(list(prepared.fitting(problems).values()), None, absent)
 
 
 @releasing_memory
@@ -78,7 +76,7 @@ def check(
     if rows < 1:
         raise UserError(f"--rows is {rows}, but must be at least 1.")
     problems = read_problems(data, **columns(options))
-    prepared = prepare(model, options, training=True)
+    prepared = prepare(model, options | {"num_processes": 1}, training=True)
     settings, problems = prepared.settings, list(prepared.fitting(problems).values())
     sample = random.Random(settings.seed).sample(problems, min(len(problems), max(rows, _ROWS_LOOKED_AT)))
     grader = Grader(settings)

@@ -40,12 +40,13 @@ class Settings:
     prompts_per_step: int = setting(4, METHOD, "Groups in a step.", least=1)
     group_size: int = setting(8, METHOD, "Responses to each prompt.", least=2)
     temperature: float = setting(0.8, METHOD, "Sampling temperature; 0 is greedy, for evaluation only.", least=0)
-    lr: float | None = setting(None, METHOD, "The highest learning rate; a hundredth of a typical weight.", above=0)
+    lr: float | None = setting(None, METHOD, "The highest learning rate; 1/300 of a typical weight.", above=0)
     warmup_steps: int = setting(0, METHOD, "Steps over which the learning rate rises.", least=0)
-    decay_from_step: int = setting(4, METHOD, "After this step the rate falls as 1/√step; 0 for never.", least=0)
+    decay_from_step: int = setting(16, METHOD, "After this step the rate falls as 1/√step; 0 for never.", least=0)
     rank: int = setting(16, METHOD, "Rank of a new LoRA adapter.", least=1)
-    updates_per_step: int = setting(4, METHOD, "Optimiser updates that share out a step's groups.", least=1)
+    updates_per_step: int = setting(1, METHOD, "Optimiser updates that share out a step's groups.", least=1)
     entropy_bonus: float = setting(0.001, METHOD, "Weight of the mean token entropy.", least=0)
+    geometric: bool = setting(True, METHOD, "The probability reward takes the geometric mean, not the arithmetic.")
     debias: bool = setting(True, METHOD, "Subtract r′, the reference's probability with no reasoning.")
     filter: bool = setting(True, METHOD, "Drop groups whose rewards hardly differ.")
     filter_beta: float = setting(0.5, METHOD, "The filter's threshold, as a share of the usual spread.", least=0)
@@ -127,6 +128,8 @@ _PAPER = {
     "decay_from_step": 0,
     "filter_from_step": 11,
     "refills": 3,
+    "geometric": False,
+    "updates_per_step": 4,
     "close": False,
     "closing_weight": 0.0,
     "reference_weight": 0.0,

@@ -21,7 +21,7 @@ from rlpr_lite.records import Problem
 from rlpr_lite.rollout import ANSWER_TOKENS, CLOSING_TOKENS, Sampler, longest_reference
 from rlpr_lite.run import inherited_settings
 from rlpr_lite.team import ALONE, Team
-from rlpr_lite.template import Template, has_think_tags
+from rlpr_lite.template import Template, exported_style, has_think_tags
 
 logger = logging.getLogger("rlpr_lite")
 
@@ -34,9 +34,7 @@ class Prepared:
     settings: Settings
     template: Template
 
-    def placed(
-        self, problems: Sequence[Problem] = (), samples: int | None = 1, team: Team = ALONE, card: Card | None = None
-    ) -> Placement:
+    def placed(self, problems: Sequence[Problem] = (), samples: int | None = 1, card: Card | None = None) -> Placement:
         """The plan for `samples` responses to each problem or, with None, for training on them."""
         settings, loaded = self.settings, self.source.loaded
         longest = heapq.nlargest(_LONGEST_TOKENISED, problems, key=lambda each: sum(map(len, _texts(each))))
@@ -44,13 +42,10 @@ class Prepared:
         if samples is None:
             trained = math.ceil(settings.prompts_per_step / settings.updates_per_step) * settings.group_size
             rows = settings.prompts_per_step * settings.group_size, trained
-            work = Work(length, *(math.ceil(count / team.size) for count in rows))
+            work = Work(length, *(math.ceil(count / (settings.num_processes or 1)) for count in rows))
         else:
             work = Work(length, max(samples * len(problems), 1))
-        if card is None:
-            card = present_card(
-                choose_device(settings.device) if loaded is None else loaded.device, team.on_this_machine
-            )
+        card = card or present_card(choose_device(settings.device) if loaded is None else loaded.device)
         return place(self.source, settings, card, work)
 
     def load(self, placement: Placement, team: Team = ALONE) -> Sampler:
@@ -105,10 +100,11 @@ def prepare_loaded(model: Any, tokenizer: Any, options: Mapping[str, Any]) -> Pr
 
 
 def _prepared(source: ModelSource, options: Mapping[str, Any]) -> Prepared:
+    options = exported_style(source.tokenizer) | dict(options)
     chat = Template(source.tokenizer, source.stops, "nothink", options.get("prompt_format", "auto")).chat
     thinks = chat and has_think_tags(source.tokenizer)
     settings = resolve(
-        dict(options) | {"prompt_format": "chat" if chat else "plain"},
+        options | {"prompt_format": "chat" if chat else "plain"},
         source.config.model_type,
         thinks,
         source.context_length,

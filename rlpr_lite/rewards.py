@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, geometric_mean
 
 from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
@@ -34,8 +34,13 @@ def _total(rollout: Rollout, pool: Callable[[Sequence[float]], float], debias: b
     return (1 - FORMAT_WEIGHT) * lift + FORMAT_WEIGHT * rollout.well_formed - repeats_itself(rollout.text)
 
 
-def probability(group: Sequence[Rollout], debias: bool = True) -> list[float]:
-    return [_total(rollout, fmean, debias) for rollout in group]
+def _geometric_mean(probabilities: Sequence[float]) -> float:
+    """One wrong token spoils it, where the arithmetic mean gives half marks to 94 for 84."""
+    return geometric_mean(probabilities) if all(probabilities) else 0.0
+
+
+def probability(group: Sequence[Rollout], debias: bool = True, geometric: bool = False) -> list[float]:
+    return [_total(rollout, _geometric_mean if geometric else fmean, debias) for rollout in group]
 
 
 def likelihood(group: Sequence[Rollout], debias: bool = True) -> list[float]:
@@ -124,7 +129,7 @@ def parse_mix(text: str) -> list[Term]:
 
 def reward_mix(settings: Settings, judged: Reward) -> Mix:
     built_in: dict[str, Reward] = {
-        "probability": partial(probability, debias=settings.debias),
+        "probability": partial(probability, debias=settings.debias, geometric=settings.geometric),
         "likelihood": partial(likelihood, debias=settings.debias),
         "rule": rule,
         "judge": judged,

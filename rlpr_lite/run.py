@@ -87,8 +87,8 @@ class RunFolder:
             return None
         if config["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer rlpr-lite. Upgrade rlpr-lite to open it.")
-        if config["format_version"] == 1:  # its learning rate was constant
-            config["settings"].setdefault("decay_from_step", 0)
+        if config["format_version"] == 1:  # it had a constant learning rate, and the arithmetic mean
+            config["settings"] |= {"decay_from_step": 0, "geometric": False}
         return config
 
     def verdict(self) -> dict[str, Any] | None:

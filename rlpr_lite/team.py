@@ -39,7 +39,7 @@ class Team:
             return work(items)
         with self.failing_together():
             own = list(work(self.share(items)))
-        return chain.from_iterable(self._gather(own))
+        return chain.from_iterable(self.gather(own))
 
     def once(self, work: Callable[[], T]) -> T:
         """The leader does it, and all get the result."""
@@ -54,14 +54,11 @@ class Team:
         """For a member that cannot name the work of the leader's `once`."""
         return self.once(lambda: None)
 
-    def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """In place, in one message."""
+    def add_up(self, tensor: Tensor) -> None:
+        """In place."""
         if self.size > 1:
-            flat = torch.cat([tensor.flatten() for tensor in tensors])
             with _noticing_loss():
-                dist.all_reduce(flat)
-            for tensor, total in zip(tensors, flat.split([each.numel() for each in tensors]), strict=True):
-                tensor.copy_(total.view_as(tensor))
+                dist.all_reduce(tensor)
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
@@ -73,13 +70,14 @@ class Team:
             if self.size == 1:
                 raise
             message = str(error)
-        for first in filter(None, self._gather(message) if self.size > 1 else ()):
+        for first in filter(None, self.gather(message)):
             raise UserError(first)
 
-    def _gather(self, value: T) -> list[T]:
-        values: list[Any] = [None] * self.size
-        with _noticing_loss():
-            dist.all_gather_object(values, value, group=self.objects)
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            with _noticing_loss():
+                dist.all_gather_object(values, value, group=self.objects)
         return values
 
 

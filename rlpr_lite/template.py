@@ -21,15 +21,23 @@ _ASK_FOR_STEPS = f"Reason step by step, then give only the final answer between 
 CUE = "Final answer:"  # a model that has never seen the tag knows what follows this
 _SEAM = "\U0010fffd"  # a private-use character, at which text is cut before it is tokenised
 _ANCHOR = "a"
+EXPORT_MARK = "{#- rlpr-lite %s -#}"  # ends our part of an exported chat template
+_EXPORT_MARKS = re.compile(re.escape(EXPORT_MARK) % "(think|think-user|nothink)")
 
 
 def has_think_tags(tokenizer: Any) -> bool:
-    return END_THINK in str(tokenizer.chat_template or "")
+    return END_THINK in _EXPORT_MARKS.split(str(tokenizer.chat_template or ""))[-1]
+
+
+def exported_style(tokenizer: Any) -> dict[str, Any]:
+    """The template setting that an exported model was trained with."""
+    mark = _EXPORT_MARKS.search(str(tokenizer.chat_template or ""))
+    return {"template": mark[1]} if mark else {}
 
 
 class Template:
     def __init__(self, tokenizer: Any, stops: Collection[int], style: str, prompt_format: str) -> None:
-        self._tokenizer, self._style = tokenizer, style
+        self._tokenizer, self.style = tokenizer, style
         self.request = _ASK_FOR_STEPS if style == "nothink" else _ASK_TO_THINK
         self.request_leads = style == "think"  # it goes with the system message, not after the question
         # Llama's template would put in today's date, and a prompt must be the same tomorrow.
@@ -75,7 +83,7 @@ class Template:
         return self._encode("".join(part if part in (THINK, END_THINK) else self._quoted(part) for part in parts))
 
     def is_well_formed(self, text: str) -> bool:
-        expected = [ANSWER, END_ANSWER] if self._style == "nothink" else [THINK, END_THINK, ANSWER, END_ANSWER]
+        expected = [ANSWER, END_ANSWER] if self.style == "nothink" else [THINK, END_THINK, ANSWER, END_ANSWER]
         return re.findall("|".join(expected), without_mentions(self._lead + text)) == expected
 
     def closing(self, prompt: Tokens, response: Tokens, opener: str = ANSWER) -> tuple[Tokens, Tokens]:
@@ -83,7 +91,7 @@ class Template:
         response, text = self._without_stop(response), self.text(response)
         unmarked, tag, _ = without_mentions(text).partition(ANSWER)
         reasoning, so_far = text[: len(unmarked)], self._lead + text
-        start = THINK if not so_far and self._style != "nothink" else ""
+        start = THINK if not so_far and self.style != "nothink" else ""
         if tag:
             opening = ANSWER
         elif (so_far + start).rfind(THINK) > so_far.rfind(END_THINK):

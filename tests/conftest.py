@@ -1,6 +1,9 @@
 import functools
 import gc
+import json
 import logging
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -48,5 +51,26 @@ def train(tiny_model, tmp_path):
 
     def run(name="run", model=None, data=tiny.ROWS, **options):
         return rlpr_lite.train(model or tiny_model(), data, out=tmp_path / name, **tiny.SMALL | options)
+
+    return run
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """The command line, in a folder that has data.jsonl. Gives the exit code, stdout and stderr."""
+    import tiny
+
+    from rlpr_lite.cli import main
+
+    monkeypatch.chdir(tmp_path)
+    rows = [row | {"response": "Hmm", "correct": False} for row in tiny.ROWS]
+    Path("data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def run(*words):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["rlpr-lite", *map(str, words)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
 
     return run

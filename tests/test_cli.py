@@ -4,31 +4,14 @@ import sys
 from pathlib import Path
 
 import pytest
-import tiny
 import transformers
 from rich.console import Console
 
-from rlpr_lite.cli import console, dashboard, main
+from rlpr_lite.cli import console, dashboard
 from rlpr_lite.cli import score as score_command
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--max-new-tokens", "6", "--dtype", "float32"]
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    rows = [row | {"response": "Hmm", "correct": False} for row in tiny.ROWS]
-    Path("data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-
-    def run(*words):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["rlpr-lite", *map(str, words)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code or 0, *capsys.readouterr()
-
-    return run
 
 
 def test_train_eval_compare_score_and_check(cli, tiny_model):

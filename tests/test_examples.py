@@ -20,7 +20,7 @@ def test_example_data_cannot_be_answered_by_rote(name):
 
 def test_the_scorer_is_a_trl_reward_function(tiny_model, tmp_path):
     pytest.importorskip("trl")
-    trainer = runpy.run_path(EXAMPLES / "trl_reward.py")["main"](str(tiny_model()), tiny.ROWS, 2, str(tmp_path))
+    trainer = runpy.run_path(str(EXAMPLES / "trl_reward.py"))["main"](str(tiny_model()), tiny.ROWS, 2, str(tmp_path))
     logged = [
         line["rewards/probability/mean"] for line in trainer.state.log_history if "rewards/probability/mean" in line
     ]

@@ -14,7 +14,7 @@ from rlpr_lite import Problem, UserError
 from rlpr_lite.exporting import hub
 from rlpr_lite.exporting.chat_template import chat_template
 from rlpr_lite.prepare import prepare
-from rlpr_lite.template import Template
+from rlpr_lite.template import Template, exported_style, has_think_tags
 
 CONTEXT, TARGETS = tuple(range(10, 30)), tuple(range(40, 50))
 
@@ -66,6 +66,7 @@ def test_a_bare_question_gets_the_training_prompt(habit, style, system):
     messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": problem.question}]
     assert tuple(tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)) == expected
     assert Template(tokenizer, {3}, style, "auto").prompt(problem) == expected  # so eval of the export asks alike
+    assert exported_style(tokenizer) == {"template": style} and has_think_tags(tokenizer) == ("think" in habit)
 
 
 def test_plain_pipeline_says_what_ask_says_and_the_card_has_no_rows(train, tiny_model, tmp_path):

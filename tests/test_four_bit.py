@@ -80,11 +80,17 @@ def test_a_4_bit_run_resumes_and_is_opened_in_4_bits(train, tiny_model):
     assert as_trained == approx(in_4_bits) != in_32_bits
 
 
+@pytest.mark.parametrize("four_bit", [False, True])
+def test_fp16_trains_fp32_adapters(train, tiny_model, four_bit):
+    run = train(model=wide(tiny_model), dtype="float16", four_bit=four_bit, filter=False)
+    assert run.metrics[-1]["updates"] and run.metrics[-1]["gap"] < 0.05 and tiny.weights(run).dtype == torch.float32
+
+
 def test_it_is_chosen_when_16_bits_do_not_fit(train, tiny_model, monkeypatch):
     folder = tiny_model(hidden_size=512, intermediate_size=2048, num_hidden_layers=8)
     prepared = prepare(folder, tiny.SMALL)
     card = Card("CPU", "cpu", prepared.placed(samples=None).weight_bytes, False)
-    monkeypatch.setattr("rlpr_lite.prepare.present_card", lambda *_: card)
+    monkeypatch.setattr("rlpr_lite.training.start.present_card", lambda *_: card)
     config = json.loads((train(model=folder, steps=1).path / "config.json").read_text())
     assert config["settings"]["four_bit"] and config["plan"]["four_bit"]
 

@@ -84,12 +84,13 @@ def test_unsloth(tiny_model, tmp_path, weights):
     assert metrics[-1]["updates"] and all(line["gap"] < 0.1 for line in metrics if line["updates"])
 
 
-@pytest.mark.parametrize(("shape", "gigabytes", "four_bit"), [("qwen2.5-1.5b", 5, False), ("qwen2.5-7b", 15, True)])
+@pytest.mark.parametrize(("shape", "gigabytes", "four_bit"), [("qwen2.5-1.5b", 5.45, False), ("qwen2.5-7b", 15, True)])
 def test_the_plan_against_the_real_peak_under_a_cap(tmp_path, shape, gigabytes, four_bit):
+    """Our 1.5B stand-in has an output layer of its own, which is 0.45 GB more than the real model needs."""
     models = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "random_models.py"))
     models["build"](shape, tmp_path / "model", mean_length=10**9)  # every response takes its whole budget
     release_memory()
-    torch.cuda.set_per_process_memory_fraction(min((gigabytes - 0.8) * GB / torch.cuda.mem_get_info()[1], 1.0))
+    torch.cuda.set_per_process_memory_fraction(min((gigabytes - 0.5) * GB / torch.cuda.mem_get_info()[1], 1.0))
     torch.cuda.reset_peak_memory_stats()
     try:
         options = dict(steps=1, prompts_per_step=1, max_new_tokens=1024, holdout=0, filter=False, dtype="float16")

@@ -14,9 +14,11 @@ from rlpr_lite.run import RunFolder
 NOTEBOOK = Path(__file__).parents[1] / "examples" / "colab.ipynb"
 COLAB = """
 import sys, types
+from importlib.machinery import ModuleSpec
 uploads = iter({uploads!r})
 files = types.SimpleNamespace(upload=lambda: {{next(uploads): b""}})
-sys.modules["google.colab"] = types.SimpleNamespace(drive=types.SimpleNamespace(mount=print), files=files)
+drive = types.SimpleNamespace(mount=print)
+sys.modules["google.colab"] = types.SimpleNamespace(drive=drive, files=files, __spec__=ModuleSpec("colab", None))
 DATA, MODEL, MINUTES, DRIVE, SETTINGS = "my own file", {model!r}, 5, {drive!r}, {settings!r}
 """
 

@@ -17,7 +17,7 @@ import rlpr_lite
 from rlpr_lite import UserError
 from rlpr_lite.model import head, planner
 from rlpr_lite.model.cache import Cache
-from rlpr_lite.model.hardware import GB, Card
+from rlpr_lite.model.hardware import GB, Card, weakest
 from rlpr_lite.model.memory import Work
 from rlpr_lite.model.network import Network
 from rlpr_lite.prepare import prepare
@@ -25,6 +25,7 @@ from rlpr_lite.training.collect import Collector
 
 SIZES = {  # layers, width, inner width, heads, key heads, tied
     "1.5B": (28, 1536, 8960, 12, 2, True),
+    "1.5B, untied": (28, 1536, 8960, 12, 2, False),
     "7B": (28, 3584, 18944, 28, 4, False),
     "32B": (64, 5120, 27648, 40, 8, False),
 }
@@ -51,6 +52,7 @@ def plan(tmp_path):
     [
         ("7B", "t4", 1024, "float16", True, 5.2),
         ("1.5B", "5", 1024, "bfloat16", False, 2.9),
+        ("1.5B, untied", "5.45", 1024, "bfloat16", False, 3.3),  # as in test_gpu.py
         ("1.5B", "T4", 1024, "float16", False, 2.9),
         ("7B", "a100-40", 3072, "bfloat16", False, 14.2),
         ("7B", "24GB", 1024, "bfloat16", False, 14.2),
@@ -61,6 +63,11 @@ def test_the_goals_fit(plan, size, card, tokens, dtype, four_bit, weights_gb):
     assert (found["dtype"], found["four_bit"]) == (dtype, four_bit)
     assert found["weights_gb"] == approx(weights_gb, abs=0.1)
     assert found["rollout_batch"] >= 8 and found["peak_gb"] <= found["free_gb"]
+
+
+def test_a_team_plans_for_its_weakest_card():
+    cards = [Card("small", "cuda", 8, True), Card("old", "cuda", 15, False)]
+    assert weakest(cards) == Card("small", "cuda", 8, False)
 
 
 def test_gemma_never_gets_fp16(plan):
@@ -80,7 +87,7 @@ def test_what_cannot_fit_is_refused_with_what_would(plan):
 
 
 def test_a_refusal_comes_before_loading_and_leaves_no_folder(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("rlpr_lite.prepare.present_card", lambda *_: Card("CPU", "cpu", 1000, False))
+    monkeypatch.setattr("rlpr_lite.training.start.present_card", lambda *_: Card("CPU", "cpu", 1000, False))
     monkeypatch.setattr("rlpr_lite.prepare.load_policy", None)
     with pytest.raises(UserError, match="the CPU has"):
         train()

@@ -85,7 +85,7 @@ def test_trackers_get_numbers_and_no_rows(train, tmp_path, monkeypatch):
     logged = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("reward")
     assert [event.value for event in logged] == pytest.approx([line["reward"] for line in run.metrics])
     sent = b"".join(file.read_bytes() for file in (tmp_path / "wandb").glob("offline-run-*/*.wandb"))
-    assert b"gradient_norm" in sent and b"What is" not in sent
+    assert b"gradient_norm" in sent and b"What is" not in sent and b"test_report" not in sent
     assert not (train("untracked").path / "tensorboard").exists()
     with pytest.raises(UserError, match="no tracker 'mlflow'"):
         train("unknown", track="mlflow")

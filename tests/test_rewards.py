@@ -22,6 +22,11 @@ def test_probability_is_the_best_mean_less_the_baseline_plus_format():
     assert rewards.likelihood(group) == approx([0.9 * (0.45 - 0.03), 0.1, 0])
 
 
+def test_the_geometric_mean_gives_little_for_one_right_token_and_does_not_fade_with_length():
+    group = [rollout(each, baselines=((0.1, 0.1),)) for each in ((0.04, 1.0), (0.5,) * 2000, (0.0, 1.0))]
+    assert rewards.probability(group, geometric=True) == approx([0.9 * 0.1, 0.9 * 0.4, 0])
+
+
 @pytest.mark.parametrize(("times", "penalty"), [(5, 0), (6, 1)])
 def test_ten_words_six_times_cost_one(times, penalty):
     text = " ".join(f"a b c d e f g h i j {number}" for number in range(times))

@@ -73,7 +73,7 @@ def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_no
         draw, advantages = random.Random(0), grpo.advantages
         monkeypatch.setattr(grpo, "advantages", lambda rewards: draw.sample(advantages(rewards), len(rewards)))
     options = dict(steps=30, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, updates_per_step=1)
-    options |= dict(decay_from_step=0)
+    options |= dict(warmup_steps=3, decay_from_step=0)
     run = train(model=guesser, data=TOY, closing_weight=0, reference_weight=0, max_new_tokens=16, **options)
     before, after = (
         rlpr_lite.eval(each, TOY, samples=64, max_new_tokens=16, dtype="float32") for each in (guesser, run)
@@ -82,10 +82,17 @@ def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_no
     assert after.accuracy < 0.55 if shuffled else after.accuracy > 0.8, after
 
 
-def test_a_dropped_group_teaches_its_reference_with_no_reasoning_before_it(tiny_model):
-    sampler = tiny.sampler(tiny_model(), closing_weight=0.5, reference_weight=0.25, group_size=4)
-    (rollouts,) = sampler.groups(tiny.PROBLEMS[1:2], [0], 4, [((0.0,),)], answer=False)
-    (lesson,) = lessons([], [grpo.scored_group(rollouts, [(1.0, [0] * 4)])], sampler.template, sampler.settings)
+def test_a_dropped_group_teaches_its_reference_only_if_the_model_answers_at_once(tiny_model):
+    def dropped(tokens):
+        sampler = tiny.sampler(
+            tiny_model(stops=0), closing_weight=0.5, reference_weight=0.25, group_size=4, max_new_tokens=tokens
+        )
+        (rollouts,) = sampler.groups(tiny.PROBLEMS[1:2], [0], 4, [((0.0,),)], answer=False)
+        group = grpo.scored_group(rollouts, [(1.0, [0] * 4)])
+        return sampler, rollouts, lessons([], [group], sampler.template, sampler.settings)
+
+    assert dropped(20)[2] == []
+    sampler, rollouts, (lesson,) = dropped(1)
     taught = {
         weight: [t for t, w in zip(lesson.span.targets, lesson.weights, strict=True) if w == weight]
         for weight in lesson.weights

@@ -177,13 +177,27 @@ def test_the_optimiser_is_adamw_on_the_clipped_gradient(tiny_model):
     assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(copies, sampler.policy.weights.values(), strict=True))
 
 
+def test_the_loss_scale_is_restored_only_in_the_same_precision(tiny_model):
+    def optimiser(dtype):
+        sampler = tiny.sampler(tiny_model(), dtype=dtype)
+        return sampler.policy, Optimiser(sampler.policy, sampler.settings)
+
+    (policy, half), (_, whole) = optimiser("float16"), optimiser("float32")
+    set_gradient(policy, math.inf)
+    half.step(1)
+    for dtype, saved, scale in (("float16", half, 1024), ("float16", whole, 4096), ("float32", half, 1)):
+        _, resumed = optimiser(dtype)
+        resumed.load_state(saved.state())
+        assert resumed.scale(1) == scale
+
+
 @pytest.mark.parametrize("four_bit", [False, True])
 def test_the_default_rate_follows_the_size_of_the_weights(train, tiny_model, four_bit):
     def rate(size):
         run = train(str(size), tiny_model(initializer_range=size), steps=1, lr=None, four_bit=four_bit)
         return RunFolder(run.path).config()["settings"]["lr"]
 
-    assert [rate(0.2), rate(0.02)] == approx([2e-3, 2e-4], rel=0.06)
+    assert [rate(0.2), rate(0.02)] == approx([0.2 / 300, 0.02 / 300], rel=0.06)
 
 
 @pytest.mark.parametrize(

@@ -43,8 +43,8 @@ def _result(run: RunFolder | None) -> str:
     return (
         f"**{verdict['verdict']}**\n\n"
         f"rlpr-lite trained the adapter on {config['data']['training']:,} rows, for {verdict['adapter_step']} steps. "
-        f"The base and the adapted model were then given {verdict['problems']} other questions, "
-        f"{verdict['samples']} times each, at temperature {settings['temperature']} with up to "
+        f"The base and the adapted model were then tested on {verdict['problems']} other questions "
+        f"(Avg@{verdict['samples']}), at temperature {settings['temperature']} with up to "
         f"{settings['max_new_tokens']} new tokens. Answers were graded by {grading}. "
         "The result holds for questions like those, and was measured before merging."
         + "".join(f"\n\n{remark}" for remark in verdict.get("remarks", []))

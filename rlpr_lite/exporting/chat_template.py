@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from rlpr_lite.template import Template
+from rlpr_lite.template import EXPORT_MARK, Template
 
 # Each leaves a question alone that has the request already, as ours do when the exported model is evaluated.
 _IN_USER_TURN = """
@@ -60,7 +60,12 @@ def chat_template(template: Template, tokenizer: Any) -> str:
     }
     settings = "".join(f"{{%- set {name} = {json.dumps(value)} -%}}\n" for name, value in values.items())
     rewriting = _IN_SYSTEM_TURN if template.request_leads and takes_system else _IN_USER_TURN
-    return settings + rewriting + (tokenizer.get_chat_template() if template.chat else _PLAIN)
+    return (
+        settings
+        + rewriting
+        + EXPORT_MARK % template.style
+        + (tokenizer.get_chat_template() if template.chat else _PLAIN)
+    )
 
 
 def modelfile(tokenizer: Any, generation: Any) -> str:

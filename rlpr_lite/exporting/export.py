@@ -43,7 +43,7 @@ def export(
     if measured and (measured.verdict() or {}).get("adapter_step") == 0:
         last = measured.path / "last-adapter"
         raise UserError(f"Accuracy fell in this run, so its result is the base model. To export anyway, give {last}.")
-    if dtype == "auto":  # bf16 has 3 bits fewer, and rounds away much of a small update
+    if dtype == "auto":  # bf16 has 3 bits fewer, and rounds away more of a small update
         dtype = "bfloat16" if overflows_float16(prepared.source.config.model_type) else "float16"
     name = hub.reserve(push, public) if push else folder.name
     with written_whole(folder) as partial:

@@ -30,7 +30,7 @@ class Cache:
         self.offset = torch.zeros_like(self.position)  # the length of the row's shared prompt
         self.limit = torch.zeros_like(self.position)  # the position at which a row is cut off
         self.running = torch.zeros_like(self.position, dtype=torch.bool)
-        self.stops = torch.zeros(network.vocabulary, dtype=torch.bool, device=device)
+        self.stops = torch.zeros(network.output.vocabulary, dtype=torch.bool, device=device)
         self.inverse_temperature = torch.ones((), device=device)
         self._columns = torch.arange(length, device=device)
         self._rows = torch.arange(slots, device=device)[:, None]
@@ -78,7 +78,7 @@ class Cache:
         position, running, tokens = self.position[:slots], self.running[:slots], self.tokens[:slots]
         hidden = self.hidden(tokens.gather(1, position), position, length)
         uniforms = self.uniforms[:slots].take_along_dim(position[:, :, None], dim=1)[:, 0]
-        token, log_prob = head.pick(self.network.logits(hidden[:, 0]), uniforms, self.inverse_temperature)
+        token, log_prob = head.pick(self.network.output.logits(hidden[:, 0]), uniforms, self.inverse_temperature)
         token = token.clamp_max(len(self.stops) - 1)
         tokens.scatter_(1, position + 1, token)
         self.log_probs[:slots].scatter_(1, position + 1, log_prob)

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Protocol, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlpr_lite.errors import UserError, is_out_of_memory
 from rlpr_lite.model import head
@@ -44,8 +44,11 @@ class Reading:
 
 
 class Engine(ABC):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, output: head.Output | None) -> None:
+        """`output` turns this engine's features into logits. Without one, they are logits already."""
         self.plan = plan
+        self._logits: head.Project = output.logits if output else nn.Identity()
+        self._fp32_logits: head.Project = output.fp32_logits if output else nn.Identity()
 
     @abstractmethod
     def wave(self, prompts: Sequence[Tokens], room: int) -> AbstractContextManager[Wave]:
@@ -57,12 +60,6 @@ class Engine(ABC):
     @abstractmethod
     def _features(self, spans: Sequence[Span], budget: int) -> Iterator[tuple[list[int], Tensor]]:
         """Micro-batches: which spans, and the [targets, features] that predict their targets."""
-
-    @abstractmethod
-    def _logits(self, features: Tensor) -> Tensor: ...
-
-    def _fp32_logits(self, features: Tensor) -> Tensor:
-        return self._logits(features)
 
     def _shrink(self) -> None:
         self.plan = replace(self.plan, halvings=self.plan.halvings + 1)

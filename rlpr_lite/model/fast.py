@@ -24,7 +24,7 @@ logger = logging.getLogger("rlpr_lite")
 
 class FastEngine(Engine):
     def __init__(self, network: Network, plan: Plan) -> None:
-        super().__init__(plan)
+        super().__init__(plan, network.output)
         self.network = network
         self.capture: Capture | None = cuda_capture() if network.device.type == "cuda" else None
         self.graphs: GraphedStep | None = None
@@ -76,9 +76,3 @@ class FastEngine(Engine):
             wanted = [path[-len(spans[index].targets) :] for index, path in zip(batch, tree.paths, strict=True)]
             indices = torch.from_numpy(np.concatenate(wanted)).to(self.network.device)
             yield batch, self.network.hidden(tree.tokens, tree.positions, tree)[0].index_select(0, indices)
-
-    def _logits(self, features: Tensor) -> Tensor:
-        return self.network.logits(features)
-
-    def _fp32_logits(self, features: Tensor) -> Tensor:
-        return self.network.fp32_logits(features)

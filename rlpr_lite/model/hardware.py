@@ -6,8 +6,8 @@ import gc
 import math
 import platform
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -58,6 +58,11 @@ def present_card(device: torch.device, sharers: int = 1) -> Card:
         free = min(free, int(most) - used_bytes(device))
     features = torch.cpu.get_capabilities()
     return Card("CPU", "cpu", free // sharers, any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")))
+
+
+def weakest(cards: Sequence[Card]) -> Card:
+    """What all of them can do."""
+    return replace(min(cards, key=lambda card: card.free), bfloat16=all(card.bfloat16 for card in cards))
 
 
 def named_card(name: str) -> Card:

@@ -1,11 +1,13 @@
 """From logits to what training needs, a few rows at a time: tokens × vocabulary is never held."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
+from rlpr_lite.model.linear import Packed
 from rlpr_lite.records import Request
 
 Project = Callable[[Tensor], Tensor]  # [tokens, features] → [tokens, vocabulary]
@@ -18,15 +20,26 @@ _FP32_HEAD_ELEMENTS = 2**21  # of the head's weight, cast at one time
 _GREEDY = 1e-5  # stands for temperature 0, so that one code path serves both
 
 
-def fp32_logits(layer: nn.Linear, hidden: Tensor) -> Tensor:
-    """For rewards: a bf16 logit near 20 is only good to 6% of its probability."""
-    hidden, rows = hidden.float(), _FP32_HEAD_ELEMENTS // hidden.shape[-1]
-    logits = torch.cat([F.linear(hidden, part.float()) for part in layer.weight.split(rows)], dim=-1)
-    return logits if layer.bias is None else logits + layer.bias
+class Output:
+    """A model's output layer: hidden states → logits."""
 
+    def __init__(self, model: Any, pack: bool = False) -> None:
+        self._layer = layer = model.get_output_embeddings()
+        self._project = Packed([layer.weight], layer.bias) if pack else layer
+        self._softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
+        self.vocabulary: int = layer.out_features
 
-def capped(logits: Tensor, softcap: float | None) -> Tensor:
-    return logits if softcap is None else (logits / softcap).tanh() * softcap
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._capped(self._project(hidden.to(self._layer.weight.dtype)))
+
+    def fp32_logits(self, hidden: Tensor) -> Tensor:
+        """For rewards: a bf16 logit near 20 is only good to 6% of its probability."""
+        hidden, rows, layer = hidden.float(), _FP32_HEAD_ELEMENTS // hidden.shape[-1], self._layer
+        logits = torch.cat([F.linear(hidden, part.float()) for part in layer.weight.split(rows)], dim=-1)
+        return self._capped(logits if layer.bias is None else logits + layer.bias)
+
+    def _capped(self, logits: Tensor) -> Tensor:
+        return logits if self._softcap is None else (logits / self._softcap).tanh() * self._softcap
 
 
 def draws(request: Request) -> Tensor:

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rlpr_lite.model import attention, head
-from rlpr_lite.model.linear import Packed, fused_layers, lora_layers
+from rlpr_lite.model.linear import fused_layers, lora_layers
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.tree import Tree
 from rlpr_lite.records import Tokens
@@ -57,10 +57,7 @@ class Network:
         self.model, self.fused_attention, self._block = model, fused_attention, plan.attention_block
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.get_input_embeddings().weight.dtype
-        self._decoder, self._head = model.get_decoder(), model.get_output_embeddings()
-        self.vocabulary: int = self._head.out_features
-        self._softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-        self._project = Packed([self._head.weight], self._head.bias) if plan.pack else self._head
+        self._decoder, self.output = model.get_decoder(), head.Output(model, plan.pack)
         self._adapters = lora_layers(self._decoder, self.dtype)
         self._fused = list(fused_layers(self._decoder, self._adapters)) if plan.pack else []
 
@@ -95,9 +92,3 @@ class Network:
             attend=attend,
         )
         return output.last_hidden_state
-
-    def logits(self, hidden: Tensor) -> Tensor:
-        return head.capped(self._project(hidden), self._softcap)
-
-    def fp32_logits(self, hidden: Tensor) -> Tensor:
-        return head.capped(head.fp32_logits(self._head, hidden), self._softcap)

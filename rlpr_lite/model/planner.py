@@ -54,7 +54,7 @@ class Placement:
         parts = [
             "Plan for the {card} ({free_gb:.1f} GB free): {weights_gb:.1f} GB of "
             + ("4-bit weights, computed in {dtype}" if self.plan.four_bit else "weights in {dtype}"),
-            "{rollout_batch} responses at a time",
+            "responses {rollout_batch} at a time",
         ]
         facts = self.as_dict()
         if self.work.trained:

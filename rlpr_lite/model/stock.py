@@ -34,8 +34,8 @@ class _Picker(LogitsProcessor):
 class StockEngine(Engine):
     """It keeps nothing between calls, so it is its own wave."""
 
-    def __init__(self, model: Any, plan: Plan) -> None:
-        super().__init__(plan)
+    def __init__(self, model: Any, plan: Plan, output: head.Output | None = None) -> None:
+        super().__init__(plan, output)
         self._model = model
 
     @contextmanager
@@ -88,6 +88,3 @@ class StockEngine(Engine):
         for index, span in enumerate(spans):
             inputs, count = torch.tensor([span.inputs], device=self._model.device), len(span.targets)
             yield [index], self._model(inputs, use_cache=False, logits_to_keep=count).logits[0, -count:]
-
-    def _logits(self, features: Tensor) -> Tensor:
-        return features

@@ -37,9 +37,8 @@ class UnslothEngine(StockEngine):
     """Its training forward drops 4-D masks and its decode has its own cache, so it gets padded rows and `generate`."""
 
     def __init__(self, model: Any, plan: Plan) -> None:
-        super().__init__(model, plan)
-        self._modes, self._head = import_unsloth().FastLanguageModel, model.get_output_embeddings()
-        self._softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
+        super().__init__(model, plan, head.Output(model))
+        self._modes = import_unsloth().FastLanguageModel
 
     @contextmanager
     def wave(self, prompts: Sequence[Tokens], room: int) -> Iterator[Wave]:
@@ -64,20 +63,16 @@ class UnslothEngine(StockEngine):
             batch, order = order[:size], order[size:]
             # Padding on the right needs no mask: no real token sees it.
             tokens = pad_sequence([torch.tensor(spans[index].inputs) for index in batch], batch_first=True)
-            dtype = self._head.weight.dtype
+            dtype = self._model.get_output_embeddings().weight.dtype
             with (
                 patch_environment(UNSLOTH_RETURN_HIDDEN_STATES="1"),
                 torch.autocast(device.type, dtype, enabled=dtype != torch.float32),
             ):
                 hidden = self._model(input_ids=tokens.to(device), use_cache=False).logits
+            if hidden.shape[1] != tokens.shape[1]:
+                raise UserError(f"unsloth cut short a row of {tokens.shape[1]:,} tokens. Leave out --backend.")
             rows = (row[: len(spans[index].inputs)] for index, row in zip(batch, hidden, strict=True))
             yield batch, torch.cat([row[-len(spans[index].targets) :] for index, row in zip(batch, rows, strict=True)])
-
-    def _logits(self, features: Tensor) -> Tensor:
-        return head.capped(self._head(features.to(self._head.weight.dtype)), self._softcap)
-
-    def _fp32_logits(self, features: Tensor) -> Tensor:
-        return head.capped(head.fp32_logits(self._head, features), self._softcap)
 
 
 def load_with_unsloth(source: ModelSource, settings: Settings, placement: Placement) -> tuple[Any, Engine]:
@@ -88,7 +83,7 @@ def load_with_unsloth(source: ModelSource, settings: Settings, placement: Placem
             source.adapter or source.base,
             revision=None if source.adapter else source.revision,
             use_exact_model_name=True,  # or it swaps in a repository of its own
-            max_seq_length=placement.work.length,  # it truncates past this
+            max_seq_length=min(2 * placement.work.length, source.context_length or 2**31),  # it truncates past this
             dtype=placement.dtype,
             load_in_4bit=placement.plan.four_bit,
             device_map={"": choose_device(placement.card.kind)},

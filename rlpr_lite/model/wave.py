@@ -72,7 +72,7 @@ class CachedWave:
         hidden = self._extend({row: span.inputs for row, span in spans.items()}, counts)
         features = torch.cat([part for row in spans for part in hidden[row]])
         targets = torch.tensor([token for span in spans.values() for token in span.targets], device=features.device)
-        log_probs, _ = head.read(self._network.fp32_logits, features, targets, self._plan.head_rows).cpu()
+        log_probs, _ = head.read(self._network.output.fp32_logits, features, targets, self._plan.head_rows).cpu()
         return {row: part.tolist() for row, part in zip(spans, log_probs.split(list(counts.values())), strict=True)}
 
     def _decode(self, slots: int, length: int) -> Iterator[None]:

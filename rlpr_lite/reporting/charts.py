@@ -35,7 +35,7 @@ def charts(runs: Sequence[Curves]) -> Iterator[Chart]:
     """Those for which any run has values. Each has a solid line a run, and some a dashed one."""
     for title, solid, dashed, is_share, is_noisy in (
         ("Held-out accuracy", [run.accuracies for run in runs], [], True, False),
-        ("pass@k, after and before (dashed)", *_pass_at_k(runs), True, False),
+        ("pass@k (dashed: before)", *_pass_at_k(runs), True, False),
         ("Reward", [run.of("reward") for run in runs], [], False, True),
         ("r, and r′ (dashed)", [run.of("r") for run in runs], [run.of("r_base") for run in runs], False, True),
         ("Tokens a response", [run.of("length") for run in runs], [], False, True),
@@ -64,7 +64,14 @@ def _drawn(
                 axes.plot(xs, ys, style, color=colour, alpha=0.2, linewidth=0.8)
                 window = np.ones(len(xs) // _SMOOTHED_FROM * 2 + 3)
                 ys = np.convolve(ys, window, "same") / np.convolve(np.ones(len(xs)), window, "same")
-            axes.plot(xs, ys, style, color=colour, marker="." if len(xs) < _SMOOTHED_FROM else "")
+            axes.plot(
+                xs,
+                ys,
+                style,
+                color=colour,
+                marker={"-": "o", "--": "x"}[style] if len(xs) < _SMOOTHED_FROM else "",
+                markersize=3,
+            )
     axes.set_ylim((-0.02, 1.02) if is_share else (min(axes.get_ylim()[0], 0), axes.get_ylim()[1]))
     if is_share:
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -2,12 +2,16 @@
 
 import sys
 
+from rlpr_lite.backend import import_unsloth
 from rlpr_lite.errors import UserError
-from rlpr_lite.training.launch import joined
-from rlpr_lite.training.start import follow
 
 if __name__ == "__main__":
-    folder, kind, *numbers = sys.argv[1:]
+    backend, folder, kind, *numbers = sys.argv[1:]
+    if backend == "unsloth":
+        import_unsloth()
+    from rlpr_lite.training.launch import joined
+    from rlpr_lite.training.start import follow
+
     try:
         with joined(folder, kind, *map(int, numbers)) as team:
             follow(team)

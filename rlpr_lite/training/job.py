@@ -3,7 +3,8 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -33,10 +34,17 @@ class Job:
     record: dict[str, Any]  # config.json
     resumes: bool
 
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with self.run.locked():
+            if not self.resumes:
+                _saved_config(self.run, resume=False)  # another process may have come and gone since
+            yield
+
 
 def define(model: str | Path, data: Source, out: str | Path | None, resume: bool, options: Mapping[str, Any]) -> Job:
     run = RunFolder(Path(out).expanduser() if out is not None else default_folder(model, data, resume))
-    saved = saved_config(run, resume)
+    saved = _saved_config(run, resume)
     if saved is not None:
         new_length = {"steps": None, "minutes": None} if options.keys() & {"steps", "minutes"} else {}
         options = saved["settings"] | new_length | dict(options)
@@ -60,7 +68,7 @@ def _rows(prepared: Prepared, problems: Sequence[Problem]) -> Rows:
     return divide(list(prepared.fitting(problems).values()), eval_rows, settings)
 
 
-def saved_config(run: RunFolder, resume: bool) -> dict[str, Any] | None:
+def _saved_config(run: RunFolder, resume: bool) -> dict[str, Any] | None:
     saved = None if run.is_empty else run.config()
     if saved is not None and not resume:
         raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or choose another --out.")

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
@@ -36,7 +37,7 @@ class Journal:
         if not self.team.leads:
             yield
             return
-        self.run.write_json("config.json", record)
+        self.run.write_json("config.json", {**record, "settings": asdict(settings)})
         for outdated in (self.run.path / "verdict.json", self.run.report):
             outdated.unlink(missing_ok=True)
         with tracking(settings, self.run.path) as self._trackers:

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -41,9 +42,7 @@ def assembled(count: int | None, device: str) -> AbstractContextManager[Team]:
 @contextmanager
 def _launched(kind: str, local: int) -> Iterator[Team]:
     state = PartialState(cpu=kind == "cpu", timeout=_PATIENCE)
-    with _member(
-        Team(state.process_index, state.num_processes, local, dist.new_group(None, _PATIENCE, "gloo"))
-    ) as team:
+    with _member(Team(state.process_index, state.num_processes, local), kind) as team:
         yield team
 
 
@@ -55,17 +54,18 @@ def _with_helpers(kind: str, count: int) -> Iterator[Team]:
     if not check_cuda_p2p_ib_support():
         environment |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
     threads = torch.get_num_threads()
+    helper = sys.executable, "-m", "rlpr_lite.training.helper", "unsloth" if "unsloth" in sys.modules else "plain"
     with ExitStack() as stack:
         stack.enter_context(patch_environment(**environment))
         stack.callback(torch.set_num_threads, threads)
         folder, helpers = stack.enter_context(tempfile.TemporaryDirectory()), []
         for rank in range(1, count):
-            words = [sys.executable, "-m", "rlpr_lite.training.helper", folder, kind, *map(str, (rank, count, threads))]
+            words = [*helper, folder, kind, *map(str, (rank, count, threads))]
             helpers.append(subprocess.Popen(words, stdin=subprocess.DEVNULL, start_new_session=True))
             stack.callback(helpers[-1].wait)
             stack.callback(helpers[-1].kill)
         while len(list(Path(folder).glob("ready-*"))) < len(helpers):
-            if any(helper.poll() is not None for helper in helpers):
+            if any(each.poll() is not None for each in helpers):
                 raise UserError("A helper process failed to start; its error is above. Try without --num-processes.")
             time.sleep(0.05)
         yield stack.enter_context(joined(folder, kind, 0, count, threads))
@@ -82,14 +82,20 @@ def joined(folder: str, kind: str, rank: int, count: int, threads: int) -> Itera
     backend = "nccl" if kind == "cuda" else "gloo"
     dist.init_process_group(backend, store=store, rank=rank, world_size=count, timeout=_PATIENCE)
     try:
-        with _member(Team(rank, count, count, dist.new_group(None, _PATIENCE, "gloo"))) as team:
+        with _member(Team(rank, count, count), kind) as team:
             yield team
+    except BaseException:
+        if kind == "cuda" and dist.group.WORLD is not None:
+            dist.group.WORLD.abort()  # NCCL's orderly end would wait for the others
+        raise
     finally:
         dist.destroy_process_group()
 
 
 @contextmanager
-def _member(team: Team) -> Iterator[Team]:
+def _member(team: Team, kind: str) -> Iterator[Team]:
+    team = replace(team, objects=dist.new_group(None, _PATIENCE, "gloo"))
+    team.add_up(torch.zeros(1, device=kind))  # NCCL takes its buffers now, before the memory is planned
     was_disabled, logger.disabled = logger.disabled, logger.disabled or not team.leads
     try:
         yield team

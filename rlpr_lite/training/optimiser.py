@@ -10,7 +10,7 @@ from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.policy import Policy
 
-RELATIVE_RATE = 0.01
+RELATIVE_RATE = 1 / 300
 MAX_GRADIENT_NORM = 1.0
 MAX_FAILURES = 5  # in a row, once there is no loss scale left to lower
 _FIRST_SCALE, _STEPS_TO_GROW = 2.0**12, 200
@@ -73,10 +73,12 @@ class Optimiser:
             for name, weight in self._weights.items()
             for kind, value in self._adam.state.get(weight, {}).items()
         }
-        return moments | {"scaling": torch.tensor([self._scale, self._streak])}
+        return moments | {"scaling": torch.tensor([self._scale, self._streak, self._scaled])}
 
     def load_state(self, tensors: Mapping[str, Tensor]) -> None:
-        self._scale, self._streak = float(tensors["scaling"][0]), int(tensors["scaling"][1])
+        scale, streak, *was_scaled = tensors["scaling"].tolist()  # a version 1 checkpoint has two numbers
+        if self._scaled == bool(was_scaled[0] if was_scaled else scale > 1):  # the run may have moved to another card
+            self._scale, self._streak = scale, int(streak)
         for name, weight in self._weights.items():
             if f"step/{name}" in tensors:
                 kinds = "step", "exp_avg", "exp_avg_sq"

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from rlpr_lite.config import ALL, Settings, given
 from rlpr_lite.evaluation.compare import Comparison, compare
 from rlpr_lite.evaluation.evaluate import OnProgress
 from rlpr_lite.evaluation.grading import Grader
-from rlpr_lite.model.hardware import releasing_memory
+from rlpr_lite.model.hardware import choose_device, present_card, releasing_memory, weakest
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.reader import Source
 from rlpr_lite.reporting.page import framed
@@ -19,7 +19,7 @@ from rlpr_lite.run import RunFolder
 from rlpr_lite.team import Team
 from rlpr_lite.training.collect import Collector
 from rlpr_lite.training.holdout import Examiner
-from rlpr_lite.training.job import Job, define, saved_config
+from rlpr_lite.training.job import Job, define
 from rlpr_lite.training.journal import Journal
 from rlpr_lite.training.launch import assembled
 from rlpr_lite.training.loop import OnStep, Trainer
@@ -78,20 +78,23 @@ def follow(team: Team) -> Run:
 
 def _perform(job: Job, team: Team, on_step: OnStep | None, on_progress: OnProgress | None) -> Run:
     run, rows, settings = job.run, job.rows, job.prepared.settings
+    with team.failing_together():
+        grader = Grader(settings if team.leads else Settings())  # only the leader grades
+        mix = reward_mix(settings, grader)
+        own = present_card(choose_device(settings.device), team.on_this_machine)
+    # One plan for all, or they would train different models.
+    placement = job.prepared.placed([*rows.training, *rows.choosing, *rows.verdict], None, weakest(team.gather(own)))
     with ExitStack() as stack:
         with team.failing_together():
-            grader = Grader(settings if team.leads else Settings())  # only the leader grades
-            mix = reward_mix(settings, grader)
-            placement = job.prepared.placed([*rows.training, *rows.choosing, *rows.verdict], None, team)
             if team.leads:
-                stack.enter_context(run.locked())
-                if not job.resumes:
-                    saved_config(run, resume=False)  # another process may have come and gone since
-        with team.failing_together():
+                stack.enter_context(job.claimed())
             sampler = job.prepared.load(placement, team)
-        job.record["settings"]["lr"] = highest_rate(settings, sampler.policy)
-        if placement.plan.four_bit:  # the adapter is fitted to these weights, so whatever opens the run uses them
-            job.record["settings"]["four_bit"] = True
+        # What was left to us is now fixed, for a resumed run and for whatever opens the adapter.
+        fixed: dict[str, Any] = {
+            "lr": team.once(lambda: highest_rate(settings, sampler.policy)),
+            "four_bit": placement.plan.four_bit,
+        }
+        sampler.settings = settings = replace(settings, **fixed)
         journal = Journal(run, team, sampler.policy)
         stack.enter_context(journal.opened(job.record | {"plan": placement.as_dict()}, settings))
         grader.keep_judgements_in(run.path / "judge.sqlite")

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
+from statistics import median
 from typing import NamedTuple
 
 from rlpr_lite.config import Settings
 from rlpr_lite.records import Group, Span, Splice
 from rlpr_lite.template import Template
+
+NO_REASONING = 4  # tokens before the answer
 
 
 class Lesson(NamedTuple):
@@ -16,11 +19,16 @@ class Lesson(NamedTuple):
 
 def lessons(kept: Sequence[Group], dropped: Sequence[Group], template: Template, settings: Settings) -> list[Lesson]:
     found = [lesson for group in kept for lesson in _after_reasoning(group, settings)]
-    for first in (group.rollouts[0] for group in dropped if group.rollouts[0].baselines):
-        # Nothing shows that this group's reasoning is any good, so the reference is taught without it.
+    # Where the model still reasons, this would teach it not to, and more groups would then be dropped.
+    for first in (group.rollouts[0] for group in dropped if _answers_at_once(group)):
         splice = template.splices(first.prompt, (), first.problem.answers)[0]
         found.append(_lesson(splice, 0.0, settings.reference_weight * settings.group_size, settings.closing_weight))
     return [lesson for lesson in found if any(lesson.weights)]
+
+
+def _answers_at_once(group: Group) -> bool:
+    scored = [(rollout.prompt, rollout.best_reference) for rollout in group.rollouts if rollout.best_reference]
+    return bool(scored) and median(len(best.splice.context) - len(prompt) for prompt, best in scored) <= NO_REASONING
 
 
 def _after_reasoning(group: Group, settings: Settings) -> Iterator[Lesson]:

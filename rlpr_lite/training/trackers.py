@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,11 @@ from accelerate.tracking import LOGGER_TYPE_TO_CLASS
 
 from rlpr_lite.config import METHOD, Settings, names_in
 from rlpr_lite.errors import UserError
+from rlpr_lite.rewards import parse_mix
 
 _OFFERED = ("tensorboard", "wandb")
+# Left to itself, W&B uploads the terminal's text, the notebook and the command line, which show rows and paths.
+_DISCREET = {"console": "off", "save_code": False, "disable_code": True, "disable_git": True, "x_disable_meta": True}
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,14 @@ def tracker_classes(track: str | None) -> dict[str, Any]:
 def tracking(settings: Settings, folder: Path) -> Iterator[Trackers]:
     arguments: dict[str, dict[str, Any]] = {
         "tensorboard": {"run_name": "tensorboard", "logging_dir": folder},
-        # Left to itself, W&B uploads the terminal's text, which shows questions and responses.
-        "wandb": {"run_name": "rlpr-lite", "name": folder.name, "settings": {"console": "off"}},
+        "wandb": {"run_name": "rlpr-lite", "name": folder.name, "settings": _DISCREET},
     }
+    method = {name: getattr(settings, name) for name in names_in(METHOD)}
+    method["reward"] = ",".join(f"{Path(term.name).name}={term.weight:g}" for term in parse_mix(settings.reward))
     with ExitStack() as stack:
         trackers = [kind(**arguments[name]) for name, kind in tracker_classes(settings.track).items()]
         for tracker in trackers:
             tracker.start()
             stack.callback(tracker.finish)
-            tracker.store_init_configuration({name: asdict(settings)[name] for name in names_in(METHOD)})
+            tracker.store_init_configuration(method)
         yield Trackers(trackers)

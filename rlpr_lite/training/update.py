@@ -58,16 +58,22 @@ def accumulate_gradient(
             sums.add_(torch.stack([total, *((sampled * values).sum() for values in measured)]))
         return scale(total)
 
-    def backward() -> None:
-        sums.zero_()  # a try that ran out of memory has left part of its gradient
-        for weight in policy.weights.values():
-            weight.grad = torch.zeros_like(weight)
+    def backward() -> Tensor:
+        """From zero, as a try that ran out of memory leaves part of its gradient. One buffer makes one message."""
+        sums.zero_()
+        policy.model.zero_grad()
+        sizes = [weight.numel() for weight in policy.weights.values()]
+        gradient = torch.zeros(sum(sizes), device=policy.device)
+        for weight, part in zip(policy.weights.values(), gradient.split(sizes), strict=True):
+            weight.grad = part.view_as(weight)
         if own:
             policy.engine.backward([span for span, _ in own], loss, settings.temperature)
+        return gradient
 
     if parts:
         with team.failing_together():
-            policy.engine.retrying(backward)
-        team.add_up([sums, *(weight.grad for weight in policy.weights.values())])
+            gradient = policy.engine.retrying(backward)
+        team.add_up(gradient)
+        team.add_up(sums)
     total, *totals, seen = sums.tolist()
     return Measures(total, *(value / seen if seen else None for value in totals))
