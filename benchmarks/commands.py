@@ -27,7 +27,7 @@ def seconds(*words):
 def start_up(problems, folder):
     results = Path(__file__).parents[1] / "tests" / "fixtures" / "eval-v1.jsonl"
     print(f"--help: {seconds('--help'):.2f} s; compare: {seconds('compare', results, results):.2f} s")
-    for count in (100, 10_000, 100_000):
+    for count in (100, 100_000):
         file = folder / f"{count}.jsonl"
         with file.open("w") as rows:
             for number in range(count):
@@ -39,6 +39,19 @@ def start_up(problems, folder):
         least = "--steps", 1, "--max-new-tokens", 1, "--holdout", 2, "--out", folder / f"run-{count}"
         reading, training = seconds("data", file), seconds("train", MODEL, file, *least)
         print(f"{count:,} rows: data {reading:.2f} s; train, one small step {training:.1f} s")
+        planning = seconds("check", MODEL, file, "--card", "t4")
+        print(f"{count:,} rows: check --card {planning:.1f} s", flush=True)
+
+
+def after_training(run):
+    question = "What is 17 + 25?"
+    print(f"ask, 32 tokens: {seconds('ask', run, question, '--max-new-tokens', 32):.1f} s")
+    print(f"export: {seconds('export', run, '--out', run.with_name('exported')):.1f} s")
+    print(f"report, 1 step: {seconds('report', run):.1f} s")
+    for log in (run / "metrics.jsonl", run / "samples.jsonl"):
+        line = json.loads(log.read_text())
+        log.write_text("".join(json.dumps(line | {"step": step}) + "\n" for step in range(1, 10_001)))
+    print(f"report, 10,000 steps: {seconds('report', run):.1f} s", flush=True)
 
 
 def plain_generate(problems):
@@ -65,6 +78,7 @@ if __name__ == "__main__":
     problems = rlpr_lite.data(sys.argv[1])
     with tempfile.TemporaryDirectory() as folder:
         start_up(problems, Path(folder))
+        after_training(Path(folder, "run-100"))
     for way in (plain_generate, evaluation):
         started = time.perf_counter()
         tokens = way(problems[:PROBLEMS])

@@ -121,8 +121,8 @@ class Plan:
 
     @property
     def _waste(self) -> float:
-        """A process holds more than its tensors: on a CPU, gaps in the heap and compiled kernels."""
-        return 1.8 if self.device == "cpu" else 1.1
+        """A process holds more than its tensors: on a CPU, gaps in the heap, and in bf16 compiled kernels."""
+        return 1.1 if self.device != "cpu" else 1.8 if self.number_bytes == 2 else 1.35
 
     @property
     def _phase_bytes(self) -> int:
