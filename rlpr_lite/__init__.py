@@ -12,11 +12,11 @@ from rlpr_lite.records import Problem, Rollout
 if TYPE_CHECKING:
     from rlpr_lite.asking import Reply, ask
     from rlpr_lite.checking import check, plan
+    from rlpr_lite.evaluating import eval
     from rlpr_lite.evaluation.compare import compare
-    from rlpr_lite.evaluation.evaluate import eval
     from rlpr_lite.exporting.export import export
+    from rlpr_lite.notebook import NotebookProgress
     from rlpr_lite.reader import read_problems as data
-    from rlpr_lite.reporting.notebook import NotebookProgress
     from rlpr_lite.reporting.page import report
     from rlpr_lite.scoring import Scorer, score
     from rlpr_lite.training.metrics import StepReport
@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "NotebookProgress": "reporting.notebook",
+    "NotebookProgress": "notebook",
     "Reply": "asking",
     "Run": "training.start",
     "Scorer": "scoring",
@@ -54,7 +54,7 @@ _HOMES = {
     "check": "checking",
     "compare": "evaluation.compare",
     "data": "reader",
-    "eval": "evaluation.evaluate",
+    "eval": "evaluating",
     "export": "exporting.export",
     "plan": "checking",
     "report": "reporting.page",

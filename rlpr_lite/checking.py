@@ -13,15 +13,15 @@ from typing import Any
 from rlpr_lite import grpo, rewards
 from rlpr_lite.config import ALL, columns, flag, given
 from rlpr_lite.errors import UserError
+from rlpr_lite.evaluating import OnProgress, result_of
 from rlpr_lite.evaluation.advice import Cost, DataFacts, Trial, commonest_share, findings, outlook, remarks
-from rlpr_lite.evaluation.evaluate import OnProgress, result_of
-from rlpr_lite.evaluation.grading import Grader
-from rlpr_lite.evaluation.quality import reward_quality
 from rlpr_lite.evaluation.results import Result, summarise
 from rlpr_lite.evaluation.split import count_duplicates
+from rlpr_lite.grading import Grader
 from rlpr_lite.model.hardware import GB, named_card, releasing_memory
 from rlpr_lite.model.planner import Placement
 from rlpr_lite.prepare import prepare
+from rlpr_lite.quality import reward_quality
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Problem, Rollout
 from rlpr_lite.rollout import Sampler, longest_reference, seed_for

@@ -10,10 +10,10 @@ from typing import Any
 from rlpr_lite import rewards
 from rlpr_lite.config import SCORE_OPTIONS, columns, given
 from rlpr_lite.errors import UserError
-from rlpr_lite.evaluation.evaluate import OnProgress
-from rlpr_lite.evaluation.quality import RewardQuality, reward_quality
+from rlpr_lite.evaluating import OnProgress
 from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.prepare import prepare, prepare_loaded
+from rlpr_lite.quality import RewardQuality, reward_quality
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Baselines, Completion, Problem, Reference, Rollout, Span
 from rlpr_lite.rollout import Sampler, probabilities

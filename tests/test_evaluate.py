@@ -4,9 +4,8 @@ import pytest
 import tiny
 
 import rlpr_lite
-from rlpr_lite import UserError
+from rlpr_lite import UserError, grading
 from rlpr_lite.config import Settings
-from rlpr_lite.evaluation import grading
 from rlpr_lite.records import Completion
 from rlpr_lite.rollout import _first_answer
 from rlpr_lite.template import CUE

@@ -110,7 +110,7 @@ def test_a_worse_adapter_is_not_handed_over(tiny_model, tmp_path, right_before, 
     assert changes_the_model(run.path / "last-adapter") and not changes_the_model(run.adapter)
 
 
-HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100, "entropy": 1.0}
+HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100, "entropy": 1.0, "updates": 1}
 
 
 @pytest.mark.parametrize(
@@ -123,6 +123,7 @@ HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100
         ({"spread": 0.0, "r": 1.0}, [], {"idle": True}),
         ({"spread": 0.0, "reward": 0.0, "r": None}, [], {"idle": True}),
         ({"spread": 0.0}, [], {}),
+        ({"spread": 0.0, "updates": 0}, [], {"idle": True}),
         ({"reward": 0.4}, [0.2, 0.2, 0.1], {"hollow": False}),
         ({"reward": 0.4}, [0.2, 0.2, 0.1, 0.2, 0.1], {"hollow": True}),
     ],

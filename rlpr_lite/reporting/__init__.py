@@ -1,1 +1,1 @@
-"""Runs as pages: the HTML report, and progress in a notebook. Nothing here imports torch."""
+"""Runs as HTML. Nothing here imports torch."""

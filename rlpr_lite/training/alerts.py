@@ -31,7 +31,7 @@ def alerts(
             f"{mean(last, 'cut_off'):.0%} of responses are cut off at {settings.max_new_tokens} tokens. "
             "If the model needs more to reach an answer, raise --max-new-tokens.",
         )
-    still_teaching = settings.reference_weight and mean(last, "r") < 0.98
+    still_teaching = settings.reference_weight and mean(last, "updates") and mean(last, "r") < 0.98
     if (
         len(history) >= IDLE_STEPS
         and not still_teaching

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
+from rlpr_lite.evaluating import OnProgress, describe, evaluate
 from rlpr_lite.evaluation.advice import commonest_share
 from rlpr_lite.evaluation.compare import Comparison
-from rlpr_lite.evaluation.evaluate import OnProgress, describe, evaluate
-from rlpr_lite.evaluation.grading import Grader
 from rlpr_lite.evaluation.results import Result, summarise
 from rlpr_lite.evaluation.split import overlapping, split_off
+from rlpr_lite.grading import Grader
 from rlpr_lite.records import Problem
 from rlpr_lite.rollout import Sampler
 

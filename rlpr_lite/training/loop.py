@@ -94,12 +94,8 @@ class Trainer:
         if not self._examiner.rows.choosing or state.step in state.accuracies:
             return
         accuracy = self._examiner.accuracy()
-        logger.info(
-            "Step %d: %.0f%% right on the %d rows that choose the adapter.",
-            state.step,
-            100 * accuracy,
-            len(self._examiner.rows.choosing),
-        )
+        rows = len(self._examiner.rows.choosing)
+        logger.info("Step %d: %.0f%% right on the %d rows that choose the adapter.", state.step, 100 * accuracy, rows)
         self._interrupts.hold()
         self.state = replace(state, evaluated_at=state.drawn, accuracies=state.accuracies | {state.step: accuracy})
         if self.state.best_step == state.step > 0:
@@ -109,10 +105,8 @@ class Trainer:
     @property
     def _progress(self) -> float:
         steps, minutes = self._settings.step_limit, self._settings.minutes
-        return min(
-            max(self.state.step / steps if steps else 0, self.state.seconds / 60 / minutes if minutes else 0),
-            1,
-        )
+        shares = self.state.step / steps if steps else 0, self.state.seconds / 60 / minutes if minutes else 0
+        return min(max(shares), 1)
 
     def _is_futile(self) -> bool:
         found = list(alerts(self.history, self.state.accuracies, self._settings)) if self.history else []

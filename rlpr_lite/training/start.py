@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rlpr_lite.config import ALL, Settings, given
+from rlpr_lite.evaluating import OnProgress
 from rlpr_lite.evaluation.compare import Comparison, compare
-from rlpr_lite.evaluation.evaluate import OnProgress
-from rlpr_lite.evaluation.grading import Grader
+from rlpr_lite.grading import Grader
 from rlpr_lite.model.hardware import choose_device, present_card, releasing_memory, weakest
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.reader import Source
@@ -107,11 +107,10 @@ def _perform(job: Job, team: Team, on_step: OnStep | None, on_progress: OnProgre
 
 
 def _conclude(trainer: Trainer, examiner: Examiner, policy: Policy, journal: Journal) -> Run:
-    run, chosen = journal.run, trainer.state.best_step
     if trainer.best and trainer.state.step not in trainer.state.accuracies:  # a lone candidate needs no trial
         trainer.examine()
         trainer.save()
-        chosen = trainer.state.best_step
+    run, chosen = journal.run, trainer.state.best_step
     journal.adapter(run.path / "last-adapter")
     if trainer.best:
         policy.load_weights(trainer.best)

@@ -10,8 +10,8 @@ from typing import Any
 
 from rlpr_lite.config import EVAL_OPTIONS, Settings, columns, given
 from rlpr_lite.errors import UserError
-from rlpr_lite.evaluation.grading import Grader
 from rlpr_lite.evaluation.results import Result, Sample, Summary, append_results, recover_results, summarise
+from rlpr_lite.grading import Grader
 from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.model.source import ModelSource
 from rlpr_lite.prepare import prepare
