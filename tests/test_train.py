@@ -148,6 +148,7 @@ def test_the_paper_recipe_by_family(tiny_model, family, expected):
         settings.closing_weight,
         settings.reference_weight,
     ) == (4, 11, 0, 0)
+    assert (settings.lr, settings.decay_from_step, settings.geometric) == (5e-5, 0, False)
 
 
 @pytest.mark.parametrize("reward", ["likelihood", "rule", "majority", "{file}:size", "rule=1,probability=0.5"])

@@ -60,9 +60,10 @@ def naive(sampler, groups):
                 [len(splice.opening), len(splice.reference), len(splice.ending)]
             )
             opening, reference, ending = (part.sum() for part in parts)
-            total -= 0 if rollout.cut_off else settings.closing_weight * opening
+            share = min(0.05 / group.spread, 1)
+            total -= 0 if rollout.cut_off else share * settings.closing_weight * opening
             trust = likelihood / (sum(likelihoods) / len(likelihoods))
-            total -= trust * (settings.reference_weight * reference + settings.closing_weight * ending)
+            total -= share * trust * (settings.reference_weight * reference + settings.closing_weight * ending)
     (total / count).backward()
     return (total / count).item(), gradient(sampler.policy)
 

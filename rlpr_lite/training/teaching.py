@@ -10,6 +10,7 @@ from rlpr_lite.records import Group, Span, Splice
 from rlpr_lite.template import Template
 
 NO_REASONING = 4  # tokens before the answer
+WEAK_SPREAD = 0.05
 
 
 class Lesson(NamedTuple):
@@ -34,12 +35,14 @@ def _answers_at_once(group: Group) -> bool:
 def _after_reasoning(group: Group, settings: Settings) -> Iterator[Lesson]:
     best = [(rollout, rollout.best_reference) for rollout in group.rollouts if rollout.best_reference]
     total = sum(prod(reference.probabilities) for _, reference in best) or 1.0
+    # Where rewards differ widely the policy gradient has much to say, and at full weight this term drowns it.
+    share = WEAK_SPREAD / max(group.spread, WEAK_SPREAD)
+    closing, taught = share * settings.closing_weight, share * settings.reference_weight
     for rollout, reference in best:
         # Reasoning is trusted as far as it explains the reference, or the model would learn to ignore it.
         trust = len(best) * prod(reference.probabilities) / total
         chose_to_end = rollout.tagged or not rollout.cut_off
-        closing = settings.closing_weight
-        yield _lesson(reference.splice, closing * chose_to_end, settings.reference_weight * trust, closing * trust)
+        yield _lesson(reference.splice, closing * chose_to_end, taught * trust, closing * trust)
 
 
 def _lesson(splice: Splice, opening: float, reference: float, ending: float) -> Lesson:
