@@ -77,7 +77,9 @@ def modelfile(tokenizer: Any, generation: Any) -> str:
         for turns in ([system, user], [user])
     )
     prompt = "{{ if .System }}" + with_system + "{{ else }}" + without + "{{ end }}{{ .Response }}"
-    parameters = [("stop", json.dumps(tokenizer.decode([token]))) for token in generation.eos_token_id]
+    parameters: list[tuple[str, Any]] = [
+        ("stop", json.dumps(tokenizer.decode([token]))) for token in generation.eos_token_id
+    ]
     parameters += [("temperature", generation.temperature), ("num_predict", generation.max_new_tokens)]
     parameters += [("top_k", 0), ("top_p", 1), ("repeat_penalty", 1)]
     return f'FROM .\nTEMPLATE """{prompt}"""\n' + "".join(f"PARAMETER {name} {value}\n" for name, value in parameters)
