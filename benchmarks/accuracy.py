@@ -38,6 +38,14 @@ def as_rows(problems):
     return [{"question": each.question, "answer": list(each.answers)} for each in problems]
 
 
+def print_row(*cells):
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def manner(evaluation):
+    return f"{evaluation.summary.mean_tokens:.0f}", f"{evaluation.summary.unaided:.0%}"
+
+
 def train(arm, options, problems, adapter):
     """Writes the adapter. Gives the steps taken and their minutes."""
     if arm == "sft":
@@ -65,6 +73,7 @@ def main():
     parser.add_argument("model")
     parser.add_argument("train")
     parser.add_argument("--test", help="rows to report on; else 120 are held out")
+    parser.add_argument("--questions", type=int, help="report on only the first so many")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--samples", type=int, default=2, help="0 to train now and evaluate later")
@@ -91,26 +100,19 @@ def main():
     def evaluated(name, model):
         out = options.out / f"{name}-k{options.samples}.jsonl"
         budget = {"samples": options.samples, "max_new_tokens": options.max_new_tokens}
-        return rlpr_lite.eval(model, as_rows(test), out=out, **budget)
+        return rlpr_lite.eval(model, as_rows(test[: options.questions]), out=out, **budget)
 
     base = evaluated("base", options.model)
-    print(f"| {len(test)} questions × {options.samples} | steps | minutes | accuracy | change, 95% CI | SRR | tokens |")
-    print(f"|---|---|---|---|---|---|---|\n| base | | | {base.accuracy:.1%} | | | {base.summary.mean_tokens:.0f} |")
+    size = f"{base.summary.problems} questions × {options.samples}"
+    print_row(size, "steps", "minutes", "accuracy", "change, 95% CI", "SRR", "tokens", "unaided")
+    print_row(*["---"] * 8)
+    print_row("base", "", "", f"{base.accuracy:.0%}", "", "", *manner(base))
     for arm, adapter in adapters.items():
         trained, (steps, minutes) = evaluated(adapter.name, adapter), json.loads((adapter / "cost.json").read_text())
         comparison = rlpr_lite.compare(base.results, trained.results)
         change = "{:+.0f}, {:+.0f} to {:+.0f}".format(*(100 * share for share in comparison.difference))
         srr = "" if comparison.support.srr is None else f"{comparison.support.srr:.2f}"
-        cells = (
-            arm,
-            steps,
-            f"{minutes:.1f}",
-            f"{trained.accuracy:.1%}",
-            change,
-            srr,
-            f"{trained.summary.mean_tokens:.0f}",
-        )
-        print("|", " | ".join(map(str, cells)), "|", flush=True)
+        print_row(arm, steps, f"{minutes:.1f}", f"{trained.accuracy:.0%}", change, srr, *manner(trained))
 
 
 if __name__ == "__main__":

@@ -140,7 +140,7 @@ def _cost(sampler: Sampler, collector: Collector, placement: Placement) -> Cost:
     started = time.perf_counter()
     sampled, kept, _ = collector.collect(State())
     groups = kept or sampled
-    taught = lessons(groups, [], sampler.template, settings)
+    taught = lessons(groups, [], sampler.template, settings, step=1)
     accumulate_gradient(policy, groups, taught, settings, on_policy=True, scale=lambda loss: loss)
     seconds = time.perf_counter() - started
     limits = settings.minutes, settings.step_limit and settings.step_limit * seconds / 60

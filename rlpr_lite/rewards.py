@@ -18,6 +18,7 @@ from rlpr_lite.records import Rollout
 Reward = Callable[[Sequence[Rollout]], Sequence[float | None]]
 
 FORMAT_WEIGHT = 0.1
+CUT_OFF_SHARE = 0.5  # of its lift, for a response that we had to close at the token limit
 _RUN_WORDS, _RUN_REPEATS = 10, 6
 
 
@@ -30,7 +31,7 @@ def repeats_itself(text: str) -> bool:
 def _total(rollout: Rollout, pool: Callable[[Sequence[float]], float], debias: bool) -> float:
     r = max((pool(reference.probabilities) for reference in rollout.references), default=0.0)
     r_base = max(map(pool, rollout.baselines), default=0.0) if debias else 0.0
-    lift = min(max(r - r_base, 0.0), 1.0)
+    lift = min(max(r - r_base, 0.0), 1.0) * (CUT_OFF_SHARE if rollout.cut_off and not rollout.tagged else 1)
     return (1 - FORMAT_WEIGHT) * lift + FORMAT_WEIGHT * rollout.well_formed - repeats_itself(rollout.text)
 
 

@@ -27,6 +27,11 @@ def test_the_geometric_mean_gives_little_for_one_right_token_and_does_not_fade_w
     assert rewards.probability(group, geometric=True) == approx([0.9 * 0.1, 0.9 * 0.4, 0])
 
 
+def test_a_response_that_was_cut_off_before_its_answer_earns_half():
+    group = [rollout((0.6, 0.6), cut_off=cut, tagged=tagged) for cut, tagged in ((0, 0), (1, 0), (1, 1))]
+    assert rewards.probability(group) == approx([0.9 * 0.4, 0.9 * 0.2, 0.9 * 0.4])
+
+
 @pytest.mark.parametrize(("times", "penalty"), [(5, 0), (6, 1)])
 def test_ten_words_six_times_cost_one(times, penalty):
     text = " ".join(f"a b c d e f g h i j {number}" for number in range(times))

@@ -89,7 +89,7 @@ def test_a_dropped_group_teaches_its_reference_only_if_the_model_answers_at_once
         )
         (rollouts,) = sampler.groups(tiny.PROBLEMS[1:2], [0], 4, [((0.0,),)], answer=False)
         group = grpo.scored_group(rollouts, [(1.0, [0] * 4)])
-        return sampler, rollouts, lessons([], [group], sampler.template, sampler.settings)
+        return sampler, rollouts, lessons([], [group], sampler.template, sampler.settings, step=1)
 
     assert dropped(20)[2] == []
     sampler, rollouts, (lesson,) = dropped(1)

@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from statistics import median
 
 import pytest
 import tiny
@@ -34,9 +35,11 @@ def gradient(policy):
     return flat
 
 
-def ours(sampler, groups, on_policy=False):
-    taught = lessons(groups, [], sampler.template, sampler.settings)
-    measures = accumulate_gradient(sampler.policy, groups, taught, sampler.settings, on_policy, lambda loss: loss)
+def ours(sampler, groups, on_policy=False, **options):
+    taught = lessons(groups, [], sampler.template, sampler.settings, step=14)
+    measures = accumulate_gradient(
+        sampler.policy, groups, taught, sampler.settings, on_policy, lambda loss: loss, **options
+    )
     return measures, gradient(sampler.policy)
 
 
@@ -60,7 +63,8 @@ def naive(sampler, groups):
                 [len(splice.opening), len(splice.reference), len(splice.ending)]
             )
             opening, reference, ending = (part.sum() for part in parts)
-            share = min(0.05 / group.spread, 1)
+            at_once = median(len(each.best_reference.splice.context) - len(each.prompt) for each in group.rollouts) <= 4
+            share = 1 if at_once else 0.5  # at step 14
             total -= 0 if rollout.cut_off else share * settings.closing_weight * opening
             trust = likelihood / (sum(likelihoods) / len(likelihoods))
             total -= share * trust * (settings.reference_weight * reference + settings.closing_weight * ending)
@@ -121,6 +125,24 @@ def test_inserted_tokens_get_no_gradient_unless_they_are_taught(tiny_model):
     groups = scored_groups(sampler)
     bare = [replace(group, rollouts=tuple(replace(each, references=()) for each in group.rollouts)) for group in groups]
     assert torch.equal(ours(sampler, groups)[1], ours(sampler, bare)[1])
+
+
+def test_where_rewards_differ_teaching_starts_late_and_rises(tiny_model):
+    sampler = tiny.sampler(tiny_model(stops=0), **TAUGHT)
+    group = scored_groups(sampler)[0]
+
+    def weight(step, spread):
+        taught = lessons([replace(group, spread=spread)], [], sampler.template, sampler.settings, step)
+        return sum(sum(lesson.weights) for lesson in taught)
+
+    full = weight(1, spread=0.01)
+    assert [weight(step, spread=0.3) / full for step in (1, 8, 11, 20, 500)] == approx([0, 0, 0.25, 1, 1])
+
+
+def test_a_dropped_group_that_nothing_replaced_counts_as_zeros(tiny_model):
+    sampler = tiny.sampler(tiny_model(), **TAUGHT)
+    groups = scored_groups(sampler)
+    assert close(2 * ours(sampler, groups, unreplaced=groups)[1], ours(sampler, groups)[1])
 
 
 def test_a_final_eos_that_is_also_the_pad_token_is_trained(tiny_model):

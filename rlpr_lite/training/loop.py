@@ -75,17 +75,18 @@ class Trainer:
         return StepReport(metrics, sampled, self._progress, self.state.seconds, memory, self.history, state.accuracies)
 
     def _update(self, kept: list[Group], dropped: list[Group]) -> list[tuple[Measures, float | None]]:
-        updates, settings = [], self._settings
-        count = min(settings.updates_per_step, len(kept) or len(dropped))
+        updates, settings, step = [], self._settings, self.state.step + 1
+        count = min(settings.updates_per_step, len(kept) or len(dropped), settings.prompts_per_step)
+        unreplaced = dropped[: settings.prompts_per_step - len(kept)]
         for number in range(count):
-            groups = kept[number::count]
-            taught = lessons(groups, dropped[number::count], self._template, settings)
+            groups, empty = kept[number::count], unreplaced[number::count]
+            taught = lessons(groups, dropped[number::count], self._template, settings, step)
             if not groups and not taught:
                 continue
             on_policy, scale = number == 0, self._optimiser.scale
-            measures = accumulate_gradient(self._policy, groups, taught, settings, on_policy, scale, self._team)
+            measures = accumulate_gradient(self._policy, groups, taught, settings, on_policy, scale, self._team, empty)
             self._interrupts.hold()
-            updates.append((measures, self._optimiser.step(self.state.step + 1)))
+            updates.append((measures, self._optimiser.step(step)))
         return updates
 
     def examine(self) -> None:

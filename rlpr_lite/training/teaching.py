@@ -11,6 +11,7 @@ from rlpr_lite.template import Template
 
 NO_REASONING = 4  # tokens before the answer
 WEAK_SPREAD = 0.05
+UNTAUGHT_STEPS, RISING_STEPS = 8, 12
 
 
 class Lesson(NamedTuple):
@@ -18,8 +19,10 @@ class Lesson(NamedTuple):
     weights: list[float]  # one for each target
 
 
-def lessons(kept: Sequence[Group], dropped: Sequence[Group], template: Template, settings: Settings) -> list[Lesson]:
-    found = [lesson for group in kept for lesson in _after_reasoning(group, settings)]
+def lessons(
+    kept: Sequence[Group], dropped: Sequence[Group], template: Template, settings: Settings, step: int
+) -> list[Lesson]:
+    found = [lesson for group in kept for lesson in _after_reasoning(group, settings, _share(group, step))]
     # Where the model still reasons, this would teach it not to, and more groups would then be dropped.
     for first in (group.rollouts[0] for group in dropped if _answers_at_once(group)):
         splice = template.splices(first.prompt, (), first.problem.answers)[0]
@@ -32,11 +35,16 @@ def _answers_at_once(group: Group) -> bool:
     return bool(scored) and median(len(best.splice.context) - len(prompt) for prompt, best in scored) <= NO_REASONING
 
 
-def _after_reasoning(group: Group, settings: Settings) -> Iterator[Lesson]:
+def _share(group: Group, step: int) -> float:
+    """Reasoning first, form later: taught from the start, the tags drown what the rewards have to say."""
+    if group.spread <= WEAK_SPREAD or _answers_at_once(group):
+        return 1.0
+    return min(max(step - UNTAUGHT_STEPS, 0) / RISING_STEPS, 1.0)
+
+
+def _after_reasoning(group: Group, settings: Settings, share: float) -> Iterator[Lesson]:
     best = [(rollout, rollout.best_reference) for rollout in group.rollouts if rollout.best_reference]
     total = sum(prod(reference.probabilities) for _, reference in best) or 1.0
-    # Where rewards differ widely the policy gradient has much to say, and at full weight this term drowns it.
-    share = WEAK_SPREAD / max(group.spread, WEAK_SPREAD)
     closing, taught = share * settings.closing_weight, share * settings.reference_weight
     for rollout, reference in best:
         # Reasoning is trusted as far as it explains the reference, or the model would learn to ignore it.

@@ -32,8 +32,12 @@ def accumulate_gradient(
     on_policy: bool,
     scale: Callable[[Tensor], Tensor],
     team: Team = ALONE,
+    unreplaced: Sequence[Group] = (),
 ) -> Measures:
-    """The loss is a mean over all sampled tokens of the groups, however the team and the engine cut them up."""
+    """The loss is a mean over all sampled tokens of the groups, however the team and the engine cut them up.
+
+    Groups that were dropped and `unreplaced` count as zeros, or a lone group would move the weights most.
+    """
     parts = []  # a span, and for each target: sampled or not, its log-probability then, advantage, taught weight
     for group in groups:
         for rollout, score in zip(group.rollouts, group.scores, strict=True):
@@ -41,8 +45,7 @@ def accumulate_gradient(
                 rows = [(1.0, log_prob, score.advantage, 0.0) for log_prob in rollout.completion.log_probs]
                 parts.append((Span(rollout.prompt, rollout.completion.tokens), rows))
     parts += [(span, [(0.0, 0.0, 0.0, weight) for weight in weights]) for span, weights in lessons]
-    count = sum(len(rollout.completion.tokens) for group in groups for rollout in group.rollouts)
-    count = count or sum(len(rows) for _, rows in parts)
+    count = sum(len(rollout.completion.tokens) for group in (*groups, *unreplaced) for rollout in group.rollouts)
     own = team.share(sorted(parts, key=lambda part: part[0].inputs))
     table = torch.tensor([row for _, rows in own for row in rows], device=policy.device)
     sums = torch.zeros(5, device=policy.device)
