@@ -68,15 +68,17 @@ def test_stock_generate_gives_the_same_responses_and_answers(tiny_model, family)
 
 
 @families
-@pytest.mark.skipif(not can_pack("cpu", torch.bfloat16), reason="this CPU has no bf16 matmul")
-def test_packed_bf16_layers_follow_each_update(tiny_model, family):
-    sampler = tiny.sampler(tiny_model(family, initializer_range=0.08), dtype="bfloat16")
+@pytest.mark.parametrize(("dtype", "tolerance"), [("bfloat16", 0.15), ("float32", 1e-3)])
+def test_packed_layers_follow_each_update(tiny_model, family, dtype, tolerance):
+    if not can_pack("cpu", getattr(torch, dtype)):
+        pytest.skip("this CPU has no such matmul")
+    sampler = tiny.sampler(tiny_model(family, initializer_range=0.08), pack=True, dtype=dtype)
     assert isinstance(sampler.policy.engine, FastEngine) and sampler.policy.engine.plan.pack
     before = roll_out(sampler, size=2)
     tiny.disturb(sampler.policy, seed=2, size=0.05)
-    assert_plain(sampler, roll_out(sampler, size=2), tolerance=0.15)
+    assert_plain(sampler, roll_out(sampler, size=2), tolerance)
     with pytest.raises(AssertionError):
-        assert_plain(sampler, before, tolerance=0.15)
+        assert_plain(sampler, before, tolerance)
 
 
 def test_a_small_memory_budget_changes_no_sample(tiny_model):

@@ -129,6 +129,7 @@ def test_the_estimate_is_within_a_fifth_of_the_tensors_peak(tiny_model, monkeypa
     from rlpr_lite.model.graph import GraphedStep
     from rlpr_lite.records import Request, Span
 
+    monkeypatch.setattr(planner, "can_pack", lambda *_: False)  # packed weights are opaque to the count
     sizes = dict(hidden_size=128, intermediate_size=512, num_hidden_layers=8, head_dim=32, vocab_size=4096)
     prepared = prepare(tiny_model(max_position_embeddings=2048, **sizes), {"dtype": "float32", "memory": gigabytes})
     work = Work(length=640, sampled=8, trained=4)

@@ -102,14 +102,16 @@ def test_gradient_is_the_same_however_the_work_is_cut(tiny_model, monkeypatch, f
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_bf16_gradient_is_near_the_fp32_one(tiny_model, family):
+def test_packed_gradients_are_near_the_plain_one(tiny_model, family):
     exact, half = (
-        tiny.sampler(tiny_model(family, initializer_range=0.08), dtype=dtype, **TAUGHT)
+        tiny.sampler(tiny_model(family, initializer_range=0.08), pack=True, dtype=dtype, **TAUGHT)
         for dtype in ("float32", "bfloat16")
     )
     groups = scored_groups(exact)
     assert {weight.dtype for weight in half.policy.weights.values()} == {torch.float32}
-    assert close(ours(half, groups, on_policy=True)[1], naive(exact, groups)[1], 0.06)
+    expected = naive(exact, groups)[1]
+    assert close(ours(exact, groups)[1], expected)
+    assert close(ours(half, groups, on_policy=True)[1], expected, 0.06)
 
 
 def test_the_first_ratio_is_one_despite_dropout(tiny_model):

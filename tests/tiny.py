@@ -1,5 +1,6 @@
 """Tiny random models, with tokenizers that imitate each family's habits."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -100,11 +101,12 @@ def build(family, folder, stops=20, **changes):
     return folder
 
 
-def sampler(folder, trained=True, **options):
-    """With `trained`, the adapter is random, so that the policy differs from its base."""
+def sampler(folder, trained=True, pack=False, **options):
+    """With `trained`, the adapter is random, so that the policy differs from its base. A GPU does not `pack`."""
     options = {"dtype": "float32", "device": "cpu", "max_new_tokens": 20, "rank": 4} | options
     prepared = prepare(folder, options)
-    loaded = prepared.load(prepared.placed(samples=None))
+    placement = prepared.placed(samples=None)
+    loaded = prepared.load(replace(placement, plan=replace(placement.plan, pack=pack and placement.plan.pack)))
     if trained:
         disturb(loaded.policy)
     return loaded
