@@ -77,6 +77,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--samples", type=int, default=2, help="0 to train now and evaluate later")
+    parser.add_argument("--greedy", action="store_true", help="evaluate one greedy response, not --samples")
     parser.add_argument("--max-new-tokens", type=int, default=Settings.max_new_tokens)
     parser.add_argument("--seed", type=int, default=0, help="of our arms")
     parser.add_argument("--rival-lr", type=float, default=6e-4, help="for sft and trl")
@@ -97,13 +98,15 @@ def main():
     if not options.samples:
         return
 
+    decoding = {"samples": 1, "temperature": 0} if options.greedy else {"samples": options.samples}
+
     def evaluated(name, model):
-        out = options.out / f"{name}-k{options.samples}.jsonl"
-        budget = {"samples": options.samples, "max_new_tokens": options.max_new_tokens}
-        return rlpr_lite.eval(model, as_rows(test[: options.questions]), out=out, **budget)
+        out = options.out / f"{name}-{'greedy' if options.greedy else f'k{options.samples}'}.jsonl"
+        rows = as_rows(test[: options.questions])
+        return rlpr_lite.eval(model, rows, out=out, max_new_tokens=options.max_new_tokens, **decoding)
 
     base = evaluated("base", options.model)
-    size = f"{base.summary.problems} questions × {options.samples}"
+    size = f"{base.summary.problems} questions{', greedy' if options.greedy else f' × {options.samples}'}"
     print_row(size, "steps", "minutes", "accuracy", "change, 95% CI", "SRR", "tokens", "unaided")
     print_row(*["---"] * 8)
     print_row("base", "", "", f"{base.accuracy:.0%}", "", "", *manner(base))

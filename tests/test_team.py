@@ -73,6 +73,13 @@ def test_a_member_whose_groups_are_all_dropped_does_not_hang_and_one_member_rewa
     assert_alike(run.path, train("alone", **options).path)
 
 
+def test_two_members_teach_rows_directly_as_one_does(train, tiny_model):
+    options = dict(model=tiny_model(stops=0), max_new_tokens=1, lr=1e-3)
+    run = train(num_processes=2, **options)
+    assert all(line["direct_rows"] for line in run.metrics)
+    assert_alike(run.path, train("alone", **options).path)
+
+
 def test_accelerate_launch_trains_and_evaluates_as_one_process_does(train, tiny_model, tmp_path):
     alone = train("alone", **OPTIONS)
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in tiny.ROWS))

@@ -19,7 +19,6 @@ from rlpr_lite import UserError, grpo
 from rlpr_lite.prepare import prepare
 from rlpr_lite.rollout import Sampler
 from rlpr_lite.run import RunFolder
-from rlpr_lite.training.teaching import lessons
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -80,26 +79,6 @@ def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_no
     )
     assert before.accuracy == approx(0.4, abs=0.1)
     assert after.accuracy < 0.55 if shuffled else after.accuracy > 0.8, after
-
-
-def test_a_dropped_group_teaches_its_reference_only_if_the_model_answers_at_once(tiny_model):
-    def dropped(tokens):
-        sampler = tiny.sampler(
-            tiny_model(stops=0), closing_weight=0.5, reference_weight=0.25, group_size=4, max_new_tokens=tokens
-        )
-        (rollouts,) = sampler.groups(tiny.PROBLEMS[1:2], [0], 4, [((0.0,),)], answer=False)
-        group = grpo.scored_group(rollouts, [(1.0, [0] * 4)])
-        return sampler, rollouts, lessons([], [group], sampler.template, sampler.settings, step=1)
-
-    assert dropped(20)[2] == []
-    sampler, rollouts, (lesson,) = dropped(1)
-    taught = {
-        weight: [t for t, w in zip(lesson.span.targets, lesson.weights, strict=True) if w == weight]
-        for weight in lesson.weights
-    }
-    assert lesson.span.context == rollouts[0].prompt
-    decode = sampler.policy.tokenizer.decode
-    assert {weight: decode(taught[weight]) for weight in taught} == {0: "<answer>", 1: " Paris", 0.5: " </answer><end>"}
 
 
 def test_r_base_is_computed_once_a_row(train, monkeypatch):

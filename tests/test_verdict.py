@@ -118,6 +118,7 @@ HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100
     [
         ({"reward": 0.4}, [0.2, 0.2, 0.3], {}),
         ({"length": 6}, [], {"short": False}),
+        ({"length": 6, "direct_rows": 32}, [], {"direct": False}),
         ({"entropy": 0.05}, [], {"entropy": False}),
         ({"cut_off": 0.9}, [], {"cut off": False}),
         ({"spread": 0.0, "r": 1.0}, [], {"idle": True}),

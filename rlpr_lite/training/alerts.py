@@ -42,9 +42,16 @@ def alerts(
         remedy = "Try a larger model or more --max-new-tokens" if settings.close else "Try --close"
         remedy = remedy if zero else "The questions may be too easy by now, or --temperature too low"
         yield Alert("idle", f"For {IDLE_STEPS} steps {cause}, so there is nothing to learn from. {remedy}.", stop=True)
+    if history[-1].get("direct_rows"):  # an older run has no such figure
+        yield Alert(
+            "direct",
+            "The model answers without reasoning, so the reward has nothing to rank, and steps now teach more rows "
+            "directly, as fine-tuning does. If these questions need reasoning, start again with a lower --lr.",
+        )
     if len(history) < 2 * WINDOW:
         return
-    if mean(last, "length") < min(mean(first, "length") / 4, 20):
+    taught_directly = any(line.get("direct_rows") for line in history)
+    if not taught_directly and mean(last, "length") < min(mean(first, "length") / 4, 20):
         yield Alert(
             "short",
             f"Reasoning has collapsed from {mean(first, 'length'):.0f} tokens to {mean(last, 'length'):.0f}: "

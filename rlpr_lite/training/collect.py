@@ -12,9 +12,13 @@ from rlpr_lite.rollout import Sampler, seed_for
 from rlpr_lite.training.state import State
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _epoch_order(seed: int, epoch: int, rows: int) -> list[int]:
     return random.Random(seed_for(seed, "order", epoch)).sample(range(rows), rows)
+
+
+def _rows_at(draws: range, seed: int, rows: int) -> list[int]:
+    return [_epoch_order(seed, draw // rows, rows)[draw % rows] for draw in draws]
 
 
 class Collector:
@@ -40,10 +44,15 @@ class Collector:
                 break
         return sampled, kept, replace(state, usual_spread=usual)
 
+    def unsampled(self, batch: int) -> list[Problem]:
+        """A group's worth of rows to teach directly. They have their own order, so they move no later sample."""
+        size, seed = self._settings.group_size, seed_for(self._settings.seed, "direct")
+        rows = _rows_at(range(batch * size, (batch + 1) * size), seed, len(self._problems))
+        return [self._problems[row] for row in rows]
+
     def _draw(self, count: int, state: State) -> tuple[list[Group], State]:
-        settings, size = self._settings, len(self._problems)
-        draws = range(state.drawn, state.drawn + count)
-        rows = [_epoch_order(settings.seed, draw // size, size)[draw % size] for draw in draws]
+        settings, draws = self._settings, range(state.drawn, state.drawn + count)
+        rows = _rows_at(draws, settings.seed, len(self._problems))
         baselines = state.baselines
         if self._score and (new := sorted(set(rows) - baselines.keys())):
             found = self._sampler.baselines([self._problems[row] for row in new])

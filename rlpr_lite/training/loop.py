@@ -18,12 +18,13 @@ from rlpr_lite.training.interrupts import Interrupts
 from rlpr_lite.training.journal import Journal
 from rlpr_lite.training.metrics import StepReport, rollout_metrics, sample_record, update_metrics
 from rlpr_lite.training.optimiser import Optimiser
-from rlpr_lite.training.teaching import lessons
+from rlpr_lite.training.teaching import Lesson, direct_lessons, has_stopped_reasoning, is_left_to_lessons, lessons
 from rlpr_lite.training.update import Measures, accumulate_gradient
 
 logger = logging.getLogger("rlpr_lite")
 
 OnStep = Callable[[StepReport], None]
+Update = tuple[Measures, float | None]  # with its gradient's norm
 
 
 class Trainer:
@@ -61,12 +62,14 @@ class Trainer:
         sampled, kept, state = self._collector.collect(self.state)
         collected = time.perf_counter()
         updates = self._update(kept, [group for group in sampled if group not in kept])
+        direct = self._teach_directly(sampled)
         seconds = self._team.once(lambda: time.perf_counter() - started)  # all must run out of --minutes together
 
         self._interrupts.hold()
         self.state = replace(state, step=state.step + 1, seconds=state.seconds + seconds)
         metrics: dict[str, Any] = {"step": self.state.step, "seconds": seconds, "rollout_seconds": collected - started}
-        metrics |= rollout_metrics(sampled, kept) | update_metrics(updates)
+        metrics |= rollout_metrics(sampled, kept) | update_metrics(updates + direct)
+        metrics["direct_rows"] = len(direct) * self._settings.group_size
         self.history.append(metrics)
         sample = sample_record(self.state.step, (kept or sampled)[0], self._policy.tokenizer)
         self._journal.step(metrics, sample, state.accuracies.get(state.step))
@@ -74,20 +77,34 @@ class Trainer:
         memory = used_bytes(self._policy.device)
         return StepReport(metrics, sampled, self._progress, self.state.seconds, memory, self.history, state.accuracies)
 
-    def _update(self, kept: list[Group], dropped: list[Group]) -> list[tuple[Measures, float | None]]:
+    def _update(self, kept: list[Group], dropped: list[Group]) -> list[Update]:
         updates, settings, step = [], self._settings, self.state.step + 1
         count = min(settings.updates_per_step, len(kept) or len(dropped), settings.prompts_per_step)
         unreplaced = dropped[: settings.prompts_per_step - len(kept)]
         for number in range(count):
             groups, empty = kept[number::count], unreplaced[number::count]
             taught = lessons(groups, dropped[number::count], self._template, settings, step)
-            if not groups and not taught:
-                continue
-            on_policy, scale = number == 0, self._optimiser.scale
-            measures = accumulate_gradient(self._policy, groups, taught, settings, on_policy, scale, self._team, empty)
-            self._interrupts.hold()
-            updates.append((measures, self._optimiser.step(step)))
+            ranked = [group for group in groups if not is_left_to_lessons(group, settings)]
+            empty += [group for group in groups if is_left_to_lessons(group, settings)]
+            if ranked or taught:
+                updates.append(self._apply(ranked, taught, empty, on_policy=number == 0))
         return updates
+
+    def _teach_directly(self, sampled: list[Group]) -> list[Update]:
+        """With no reasoning left to rank, sampling is most of the cost of a row and adds nothing."""
+        updates, settings = [], self._settings
+        if settings.reference_weight and has_stopped_reasoning(sampled):
+            first = self.state.step * settings.prompts_per_step
+            for batch, group in enumerate(sampled[: settings.prompts_per_step], first):
+                taught = direct_lessons(group, self._collector.unsampled(batch), self._template, settings)
+                updates.append(self._apply([], taught, [group], on_policy=False))
+        return updates
+
+    def _apply(self, groups: list[Group], taught: list[Lesson], empty: list[Group], on_policy: bool) -> Update:
+        settings, scale = self._settings, self._optimiser.scale
+        measures = accumulate_gradient(self._policy, groups, taught, settings, on_policy, scale, self._team, empty)
+        self._interrupts.hold()
+        return measures, self._optimiser.step(self.state.step + 1)
 
     def examine(self) -> None:
         """Try the present weights on the choosing rows, and keep them if they are the best so far."""

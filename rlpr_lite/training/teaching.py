@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from rlpr_lite.config import Settings
-from rlpr_lite.records import Group, Span, Splice
+from rlpr_lite.records import Group, Problem, Span, Splice
 from rlpr_lite.template import Template
 
 NO_REASONING = 4  # tokens before the answer
@@ -24,10 +24,29 @@ def lessons(
 ) -> list[Lesson]:
     found = [lesson for group in kept for lesson in _after_reasoning(group, settings, _share(group, step))]
     # Where the model still reasons, this would teach it not to, and more groups would then be dropped.
-    for first in (group.rollouts[0] for group in dropped if _answers_at_once(group)):
-        splice = template.splices(first.prompt, (), first.problem.answers)[0]
+    for group in filter(_answers_at_once, dropped):
+        splice = _without_reasoning(group.rollouts[0].problem, template)
         found.append(_lesson(splice, 0.0, settings.reference_weight * settings.group_size, settings.closing_weight))
     return [lesson for lesson in found if any(lesson.weights)]
+
+
+def direct_lessons(group: Group, unsampled: Sequence[Problem], template: Template, settings: Settings) -> list[Lesson]:
+    """Only the group's own question teaches the opening: the model may yet choose to reason about the others."""
+    closing, reference = settings.closing_weight, settings.reference_weight
+    own, *others = (_without_reasoning(problem, template) for problem in (group.rollouts[0].problem, *unsampled))
+    return [
+        _lesson(own, closing, 0.0, closing),
+        *(_lesson(splice, 0.0, reference, min(closing, reference)) for splice in others),
+    ]
+
+
+def has_stopped_reasoning(groups: Sequence[Group]) -> bool:
+    return all(map(_answers_at_once, groups))
+
+
+def is_left_to_lessons(group: Group, settings: Settings) -> bool:
+    """Such rewards differ only by the format, and advantages would scale that up until it drowns the lessons."""
+    return bool(settings.reference_weight) and group.spread <= WEAK_SPREAD and _answers_at_once(group)
 
 
 def _answers_at_once(group: Group) -> bool:
@@ -51,6 +70,10 @@ def _after_reasoning(group: Group, settings: Settings, share: float) -> Iterator
         trust = len(best) * prod(reference.probabilities) / total
         chose_to_end = rollout.tagged or not rollout.cut_off
         yield _lesson(reference.splice, closing * chose_to_end, taught * trust, closing * trust)
+
+
+def _without_reasoning(problem: Problem, template: Template) -> Splice:
+    return template.splices(template.prompt(problem), (), problem.answers)[0]
 
 
 def _lesson(splice: Splice, opening: float, reference: float, ending: float) -> Lesson:
