@@ -6,15 +6,12 @@ import itertools
 import multiprocessing
 import os
 import random
-import shutil
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 import tiny
 import torch
-from pytest import approx
 from tiny import outcome
 
 import rlpr_lite
@@ -95,29 +92,6 @@ def test_no_key_or_token_is_written(train, monkeypatch):
         monkeypatch.setenv(name, "hf_secret_value")
     files = [path for path in train(holdout=3).path.rglob("*") if path.is_file()]
     assert len(files) > 10 and not any(b"secret_value" in path.read_bytes() for path in files)
-
-
-def test_a_newer_format_is_refused(train):
-    config = train(steps=1).path / "config.json"
-    config.write_text(config.read_text().replace('"format_version": 2', '"format_version": 3'))
-    with pytest.raises(UserError, match="Upgrade rlpr-lite"):
-        train(resume=True)
-
-
-def test_a_version_1_run_opens_and_resumes(tmp_path, monkeypatch):
-    """The fixture is never regenerated: later releases must open it as it is."""
-    shutil.copytree(Path(__file__).with_name("fixtures") / "run-v1", tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-    for file in ("run/config.json", "run/adapter/adapter_config.json"):
-        Path(file).write_text(Path(file).read_text().replace("MODEL_FOLDER", str(Path("model").resolve())))
-    before = RunFolder(Path("run")).lines("metrics.jsonl")
-    assert rlpr_lite.compare("run/eval-base.jsonl", "run/eval-trained.jsonl").base.problems == 3
-    assert "held-out accuracy" in rlpr_lite.report("run").read_text(encoding="utf-8")
-    scores = [rlpr_lite.Scorer(model, dtype="float32").score("Why?", "so", "Hmm") for model in ("model", "run")]
-    assert scores[0].r != approx(scores[1].r) and scores[0].r_base == approx(scores[1].r_base)
-    run = rlpr_lite.train("model", "data.jsonl", out="run", resume=True, steps=3)
-    assert run.metrics[:2] == before and [line["step"] for line in run.metrics] == [1, 2, 3]
-    assert RunFolder(run.path).config()["settings"]["decay_from_step"] == 0
 
 
 @pytest.mark.parametrize(("owner", "method"), [(Sampler, "baselines"), (Optimiser, "step")])

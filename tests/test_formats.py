@@ -1,0 +1,59 @@
+"""Run folders of each released format. The fixtures are never regenerated: later releases must open them as they are.
+
+Both were trained from run-v1's model and data. Their greedy.jsonl was written by release 0.2.0.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from pytest import approx
+
+import rlpr_lite
+from rlpr_lite import UserError
+from rlpr_lite.run import FORMAT_VERSION, RunFolder
+
+FIXTURES = Path(__file__).with_name("fixtures")
+EXACT = {"dtype": "float32", "device": "cpu"}
+
+
+@pytest.fixture(params=[1, 2])
+def version(request, tmp_path, monkeypatch):
+    """The working folder has that version's run, with its model and data."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(FIXTURES / "run-v1" / "model", "model")
+    shutil.copy(FIXTURES / "run-v1" / "data.jsonl", ".")
+    shutil.copytree(FIXTURES / f"run-v{request.param}", ".", dirs_exist_ok=True)
+    for file in ("run/config.json", "run/adapter/adapter_config.json"):
+        Path(file).write_text(Path(file).read_text().replace("MODEL_FOLDER", str(Path("model").resolve())))
+    return request.param
+
+
+def assert_answers_as_released():
+    scorer = rlpr_lite.Scorer("run", **EXACT)
+    for line in map(json.loads, Path("greedy.jsonl").read_text().splitlines()):
+        reply = rlpr_lite.ask("run", line["question"], system=line["system"], compare=True, **EXACT)
+        assert (reply.text, reply.answer, reply.base.text) == (line["response"], line["answer"], line["base_response"])
+        scored = scorer.score(line["question"], "Paris", "Hmm")
+        assert (scored.r, scored.r_base) == approx((line["r"], line["r_base"]), rel=1e-3)
+
+
+def test_a_released_run_gives_the_same_responses_and_rewards(version):
+    assert_answers_as_released()
+
+
+def test_a_released_run_opens_and_resumes(version):
+    before = RunFolder(Path("run")).lines("metrics.jsonl")
+    assert rlpr_lite.compare("run/eval-base.jsonl", "run/eval-trained.jsonl").base.problems == 3
+    assert "held-out accuracy" in rlpr_lite.report("run").read_text(encoding="utf-8")
+    run = rlpr_lite.train("model", "data.jsonl", out="run", resume=True, steps=3)
+    assert run.metrics[:2] == before and [line["step"] for line in run.metrics] == [1, 2, 3]
+    assert RunFolder(run.path).config()["settings"]["decay_from_step"] == {1: 0, 2: 16}[version]
+
+
+def test_a_newer_format_is_refused(train):
+    file = train(steps=1).path / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": FORMAT_VERSION + 1}))
+    with pytest.raises(UserError, match="Upgrade rlpr-lite"):
+        train(resume=True)
