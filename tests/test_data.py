@@ -1,5 +1,6 @@
 """Rows → problems: columns, answers, conversations and multiple choice."""
 
+import csv
 import datetime
 import logging
 
@@ -172,3 +173,12 @@ def test_the_whole_column_tells_what_a_number_means(numbers, letters, warns, cap
 
 def test_an_option_that_is_a_letter_does_not_make_another_right():
     assert read_one({"question": "q", "choices": ["B", "O"], "answer": "A"}).answers == ("A",)
+
+
+def test_a_long_csv_cell_is_read_and_the_processs_field_limit_is_left_alone(tmp_path):
+    before = csv.field_size_limit(50)
+    try:
+        (tmp_path / "rows.csv").write_text(f"question,answer\n{'x' * 500},y\n")
+        assert read_problems(tmp_path / "rows.csv")[0].question == "x" * 500 and csv.field_size_limit() == 50
+    finally:
+        csv.field_size_limit(before)

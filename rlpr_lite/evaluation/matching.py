@@ -9,13 +9,13 @@ from dataclasses import replace
 from functools import lru_cache
 
 from rlpr_lite.evaluation import maths
+from rlpr_lite.evaluation.boxed import boxes
 from rlpr_lite.evaluation.quantities import Quantity, read_quantity, rounded_places, stated_quantity
 from rlpr_lite.evaluation.wording import doubts, key_words, mentions, states
 from rlpr_lite.records import Problem
 
 LONGEST_ANSWER = 1000  # characters; a longer one must be the reference itself
 
-_BRACES = re.compile(r"\\boxed\s*\{|\\.|[{}]")
 _MENTION = re.compile(r"between <answer> and </answer>|<answer>(?=(?:(?!</?answer>).)*</think>)", re.DOTALL)
 _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 _MATHS = re.compile(
@@ -61,8 +61,8 @@ def marked_answer(response: str) -> str | None:
     _, opened, tagged = without_mentions(response).rpartition("</answer>")[0].rpartition("<answer>")
     if opened and (answer := tagged.partition("</answer>")[0].strip()):
         return answer
-    if boxes := _boxes(response):
-        start, end = max(boxes)
+    if closed := _closed_boxes(response):
+        start, end = closed[-1]
         if answer := response[start:end].strip():
             return answer
     return None
@@ -73,23 +73,17 @@ def _after_thinking(response: str) -> str | None:
     return (re.sub("</?answer>", "", rest).strip() or None) if closed else None
 
 
-def _boxes(text: str) -> list[tuple[int, int]]:
+def _closed_boxes(text: str) -> list[tuple[int, int]]:
     """Where the content of each closed \\boxed{} starts and ends."""
-    boxes, opened = [], []
-    for brace in _BRACES.finditer(text):
-        if brace[0] == "{" or brace[0].startswith("\\boxed"):
-            opened.append(brace)
-        elif brace[0] == "}" and opened and (opening := opened.pop())[0] != "{":
-            boxes.append((opening.end(), brace.start()))
-    return boxes
+    return [(box.start, box.end) for box in boxes(text) if box.end is not None]
 
 
 def _tidy(text: str) -> str:
     """The text without its typesetting, or a lead-in such as "The answer is"."""
     if len(text) > LONGEST_ANSWER:
         return " ".join(text.split())
-    if len(boxes := _boxes(text)) == 1:
-        start, end = boxes[0]
+    if len(closed := _closed_boxes(text)) == 1:
+        start, end = closed[0]
         text = text[: text.rindex("\\boxed", 0, start)] + text[start:end] + text[end + 1 :]
     # Unicode normalisation alone would read 2² as 22, and 1½ as 11/2.
     text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", re.sub("[⁻⁰¹²³⁴-⁹]+", r"^\g<0>", text))

@@ -99,19 +99,16 @@ def support_dynamics(solved: Iterable[tuple[bool, bool]]) -> Support:
 
 def roc_auc(scores: Sequence[float], labels: Sequence[bool]) -> float | None:
     """The chance that a right response outscores a wrong one, ties counting half. None without both kinds."""
-    right = np.asarray(labels, dtype=bool)
-    rights, wrongs = int(right.sum()), int((~right).sum())
-    return _ratio(float(_ranks(scores)[right].sum()) - rights * (rights + 1) / 2, rights * wrongs)
+    from scipy.stats import mannwhitneyu  # slow to import, and `compare` does not need it
+
+    right, wrong = ([s for s, label in zip(scores, labels, strict=True) if label == kind] for kind in (True, False))
+    if not (right and wrong):
+        return None
+    return float(mannwhitneyu(right, wrong, method="asymptotic").statistic) / (len(right) * len(wrong))
 
 
 def spearman(a: Sequence[float], b: Sequence[float]) -> float | None:
     """Rank correlation. None where either side is constant."""
-    if len(set(a)) < 2 or len(set(b)) < 2:
-        return None
-    return float(np.corrcoef(_ranks(a), _ranks(b))[0, 1])
+    from scipy.stats import spearmanr
 
-
-def _ranks(values: Sequence[float]) -> np.ndarray:
-    """Ranks from 1, ties sharing their mean. scipy.stats has this, but is slow to import."""
-    _, position, ties = np.unique(values, return_inverse=True, return_counts=True)
-    return (ties.cumsum() - (ties - 1) / 2)[position]
+    return float(spearmanr(a, b).statistic) if len(set(a)) > 1 and len(set(b)) > 1 else None

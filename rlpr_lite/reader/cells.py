@@ -5,11 +5,11 @@ import json
 import re
 from typing import Any, TypeGuard
 
+from rlpr_lite.evaluation.boxed import boxes
 from rlpr_lite.reader.table import MAX_ANSWER_CHARACTERS, RowError, TypedNumber, listing
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
 GSM8K_ENDING = re.compile(r"(?<!\S)####(?!#)(.*)")
-BOX_OR_BRACE = re.compile(r"\\boxed\s*\{|\\.|[{}]")
 ROLES = {"system": "System", "developer": "System", "user": "User", "human": "User"}
 ROLES |= {"assistant": "Assistant", "gpt": "Assistant", "model": "Assistant"}
 
@@ -78,29 +78,15 @@ def final_answer(solution: str) -> str:
     """What follows #### on the last line, or what is boxed, or else all of it."""
     if ending := GSM8K_ENDING.search(solution, solution.rfind("\n") + 1):
         solution = ending[1].strip()
-    if "\\boxed" in solution and (boxes := _boxes(solution)):
-        if len(boxes) > 1:
+    if "\\boxed" in solution and (outer := [box for box in boxes(solution) if not box.nested]):
+        if outer[-1].end is None:
+            raise SkipRow("an unclosed \\boxed")
+        solution, *others = {solution[box.start : box.end].strip() for box in outer}
+        if others:
             raise SkipRow("several different \\boxed answers")
-        (solution,) = boxes
     if len(solution) > MAX_ANSWER_CHARACTERS:
         raise RowError(f"the answer is over {MAX_ANSWER_CHARACTERS:,} characters long. Keep only its result.")
     return solution
-
-
-def _boxes(text: str) -> set[str]:
-    boxes = set()
-    depth = start = 0
-    for token in BOX_OR_BRACE.finditer(text):
-        opens_box = token[0].startswith("\\boxed")
-        if opens_box and not depth:
-            depth, start = 1, token.end()
-        elif depth and (opens_box or token[0] in "{}"):
-            depth += -1 if token[0] == "}" else 1
-            if not depth:
-                boxes.add(text[start : token.start()].strip())
-    if depth:
-        raise SkipRow("an unclosed \\boxed")
-    return boxes
 
 
 def is_conversation(value: Any) -> TypeGuard[list[dict[str, Any]]]:

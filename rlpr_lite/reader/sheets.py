@@ -19,14 +19,17 @@ Grid = list[tuple[int, list[Any]]]  # line number, cells
 
 
 def csv_rows(name: str, text: str, request: Request) -> dict[str, Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))  # rows have their own limit
     top = [line[:10_000] for line in text.lstrip().split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]]
 
     def best_header(delimiter: str) -> tuple[int, int]:
         headers = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)) for line in top)
         return max((count_roles(cells, request), len(cells)) for cells in headers)
 
-    return _grid_rows(name, list(_csv_grid(name, text, max(DELIMITERS, key=best_header))), request)
+    usual_limit = csv.field_size_limit(MAX_FILE_BYTES)  # rows have their own limit; this one is the whole process's
+    try:
+        return _grid_rows(name, list(_csv_grid(name, text, max(DELIMITERS, key=best_header))), request)
+    finally:
+        csv.field_size_limit(usual_limit)
 
 
 def _csv_grid(name: str, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
