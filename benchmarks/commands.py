@@ -11,8 +11,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import rlpr_lite
+from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.model.hardware import choose_device, choose_dtype, present_card
-from rlpr_lite.prepare import prepare
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROBLEMS, SAMPLES, NEW_TOKENS, TEMPERATURE = 16, 8, 256, 0.8

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from rlpr_lite.model.fast.linear import Packed, can_pack
 from rlpr_lite.model.hardware import choose_device, choose_dtype, present_card
-from rlpr_lite.model.linear import Packed, can_pack
 from rlpr_lite.model.memory import Shape
 
 

@@ -16,6 +16,7 @@ import random_models
 import torch
 
 import rlpr_lite
+from rlpr_lite.cli.allocator import reuse_freed_memory
 from rlpr_lite.model.hardware import GB
 
 if __name__ == "__main__":
@@ -24,6 +25,7 @@ if __name__ == "__main__":
     parser.add_argument("--tokens", type=int, default=128)
     parser.add_argument("settings", nargs="*")
     options = parser.parse_args()
+    reuse_freed_memory()  # as the command does
     settings = {name: ast.literal_eval(value) for name, value in (each.split("=") for each in options.settings)}
     with tempfile.TemporaryDirectory() as folder:
         model, train = Path(folder, "model"), rlpr_lite.train

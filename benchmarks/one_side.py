@@ -13,6 +13,7 @@ from rivals import DEVICE, adapted, run_trl
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 import rlpr_lite
+from rlpr_lite.cli.allocator import reuse_freed_memory
 
 LR = 1e-5
 
@@ -39,6 +40,7 @@ class Memory:
 
 
 def ours(job, out):
+    reuse_freed_memory()  # as the command does
     run = rlpr_lite.train(
         job["model"],
         job["rows"],

@@ -11,7 +11,7 @@ from peft import AutoPeftModelForCausalLM
 from rivals import DEVICE
 
 import rlpr_lite
-from rlpr_lite.prepare import prepare
+from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.template import ANSWER, END_ANSWER
 
 REASONING_WORDS, BATCH = 10, 50

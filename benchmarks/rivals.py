@@ -9,10 +9,10 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, TrainerCallback
 
+from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.config import Settings
 from rlpr_lite.evaluation.matching import extract_answer, matches
 from rlpr_lite.model.hardware import choose_device, choose_dtype, present_card
-from rlpr_lite.prepare import prepare
 
 DEVICE = choose_device("auto")
 
@@ -97,9 +97,7 @@ def supervised(name, problems, out, minutes, lr, batch=8):
     rows = itertools.chain.from_iterable(draw.sample(problems, len(problems)) for _ in itertools.count())
     steps = 0
     while (spent := (time.perf_counter() - started) / 60) < minutes:
-        splices = [
-            template.splices(template.prompt(each), (), each.answers)[0] for each in itertools.islice(rows, batch)
-        ]
+        splices = list(map(template.direct, itertools.islice(rows, batch)))
         targets = [each.opening + each.reference + each.ending for each in splices]
         sequences = [torch.tensor(each.context + own) for each, own in zip(splices, targets, strict=True)]
         tokens = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True, padding_side="left").to(DEVICE)

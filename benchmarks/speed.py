@@ -18,8 +18,8 @@ import random_models
 from limits import Ceilings
 
 import rlpr_lite
+from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.model.memory import Shape
-from rlpr_lite.prepare import prepare
 
 SMOL = "HuggingFaceTB/SmolLM2-{}-Instruct"
 

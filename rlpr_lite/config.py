@@ -7,11 +7,12 @@ import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, TypeVar, cast, get_args
 
 from rlpr_lite.errors import UserError
 
 EVERYDAY, METHOD, EVIDENCE, DATA, HARDWARE = "Everyday", "Method", "Evidence", "Data", "Hardware"
+T = TypeVar("T")
 
 
 def setting(default: Any, group: str, help: str, **limits: Any) -> Any:
@@ -49,7 +50,7 @@ class Settings:
     geometric: bool = setting(True, METHOD, "The probability reward takes the geometric mean, not the arithmetic.")
     debias: bool = setting(True, METHOD, "Subtract r′, the reference's probability with no reasoning.")
     filter: bool = setting(True, METHOD, "Drop groups whose rewards hardly differ.")
-    filter_beta: float = setting(0.5, METHOD, "The filter's threshold, as a share of the usual spread.", least=0)
+    filter_beta: float = setting(0.5, METHOD, "The filter's threshold, as a share of the usual reward std.", least=0)
     filter_from_step: int = setting(1, METHOD, "The first step at which the threshold applies.", least=1)
     refills: int = setting(0, METHOD, "Most further rounds of sampling to replace dropped groups.", least=0)
     close: bool = setting(True, METHOD, "Score a response with no answer tag by closing it; else its r is 0.")
@@ -97,6 +98,41 @@ class Settings:
             _validate(spec, getattr(self, spec.name))
         if self.judge_url and not self.judge:
             raise UserError("--judge-url needs the name of the server's model. Add --judge NAME.")
+
+    def part(self, kind: type[T], **own: Any) -> T:
+        """A record of the few settings that one part needs, found by its fields' names."""
+        shared = {spec.name for spec in fields(cast(Any, kind))} & set(ALL)
+        return kind(**{name: getattr(self, name) for name in shared} | own)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    dtype: str
+    four_bit: bool | None
+    memory: float | None
+    backend: str
+    rank: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class GraderOptions:
+    grader: str | None
+    judge: str | None
+    judge_url: str | None
+    device: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a run is watched against."""
+
+    steps: int | None
+    minutes: float | None
+    checkpoint_minutes: float
+    max_new_tokens: int
+    close: bool
 
     @property
     def step_limit(self) -> int | None:

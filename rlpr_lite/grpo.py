@@ -1,65 +1,61 @@
-"""Advantages, filter and loss: pure functions."""
+"""Examples → loss → gradient."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
 
 import torch
 from torch import Tensor
 
-from rlpr_lite.records import Group, Rollout, Score
-
-EPSILON = 1e-6
-CLIP_LOW, CLIP_HIGH = 0.8, 1.27
-MAX_IMPORTANCE = 2.0
-SPREAD_DECAY = 0.99
-
-
-def advantages(rewards: Sequence[float]) -> list[float]:
-    mean, spread = fmean(rewards), stdev(rewards)
-    return [0.0 if spread < EPSILON else (reward - mean) / (spread + EPSILON) for reward in rewards]
-
-
-def scored_group(rollouts: Sequence[Rollout], weighted: Sequence[tuple[float, Sequence[float | None]]]) -> Group:
-    """Each reward is normalised within the group, and then they are summed by weight."""
-    totals, summed = [0.0] * len(rollouts), [0.0] * len(rollouts)
-    for weight, rewards in weighted:
-        known = {index: float(reward) for index, reward in enumerate(rewards) if reward is not None}
-        usual = fmean(known.values()) if known else 0.0
-        totals = [total + weight * known.get(index, usual) for index, total in enumerate(totals)]
-        if len(known) > 1:
-            for index, advantage in zip(known, advantages(list(known.values())), strict=True):
-                summed[index] += weight * advantage
-    return Group(tuple(rollouts), tuple(map(Score, totals, summed)), stdev(totals))
+from rlpr_lite.model.policy import Policy
+from rlpr_lite.recipe import Recipe
+from rlpr_lite.records import Batch, Example
 
 
 @dataclass(frozen=True)
-class UsualSpread:
-    """An exponential moving average, divided by its weight so far, so that it is sound from its first step."""
+class LossStatistics:
+    """All but the loss are means over a batch's sampled tokens, if it has any."""
 
-    total: float = 0.0
-    weight: float = 0.0
-
-    @property
-    def value(self) -> float:
-        return self.total / self.weight if self.weight else 0.0
-
-    def after(self, groups: Sequence[Group]) -> "UsualSpread":
-        spread = fmean(group.spread for group in groups)
-        return UsualSpread(SPREAD_DECAY * self.total + spread, SPREAD_DECAY * self.weight + 1)
+    loss: float
+    entropy: float | None
+    clipped: float | None  # the share whose ratio is outside the clip range
+    gap: float | None  # |trainer's log-probability − sampler's|
 
 
-def informative(groups: Sequence[Group], threshold: float) -> list[Group]:
-    return [group for group in groups if group.spread >= max(threshold, EPSILON)]
-
-
-def clipped_loss(log_probs: Tensor, sampled_log_probs: Tensor, advantage: Tensor, on_policy: bool) -> Tensor:
-    """A loss for each token.
+def clipped_loss(recipe: Recipe, log_probs: Tensor, sampled: Tensor, advantage: Tensor, on_policy: bool) -> Tensor:
+    """A loss for each token. `sampled` has the sampler's log-probabilities.
 
     Until the weights move, ρ is 1, and any gap to the sampler is rounding: a truncated importance
     weight corrects for it. After that, ρ is taken against the sampler itself, which covers both.
     """
-    old = log_probs.detach() if on_policy else sampled_log_probs
-    importance = (old - sampled_log_probs).exp().clamp_max(MAX_IMPORTANCE)
+    old = log_probs.detach() if on_policy else sampled
+    importance = (old - sampled).exp().clamp_max(recipe.max_importance)
     ratio = (log_probs - old).exp()
-    return importance * torch.maximum(-advantage * ratio, -advantage * ratio.clamp(CLIP_LOW, CLIP_HIGH))
+    return importance * torch.maximum(-advantage * ratio, -advantage * ratio.clamp(recipe.clip_low, recipe.clip_high))
+
+
+def backward(recipe: Recipe, policy: Policy, batch: Batch, scale: float = 1.0) -> LossStatistics:
+    """Set the adapter's gradient to that of `scale` × loss: a mean over the batch, however the policy cuts it up."""
+    if not batch.examples:
+        return LossStatistics(0.0, None, None, None)
+    examples = sorted(batch.examples, key=lambda example: example.span.inputs)  # neighbours share prefixes
+    table = torch.tensor([row for example in examples for row in _rows(example)], device=policy.device)
+
+    def loss_and_sums(targets: Tensor, log_probs: Tensor, entropies: Tensor) -> tuple[Tensor, Tensor]:
+        is_sampled, sampled, advantage, weight = table[targets].unbind(1)
+        clipped = clipped_loss(recipe, log_probs, sampled, advantage, batch.on_policy)
+        loss = (is_sampled * (clipped - recipe.entropy_bonus * entropies) - weight * log_probs).sum() / batch.tokens
+        with torch.no_grad():
+            ratio = (log_probs - sampled).exp()
+            outside = ((ratio < recipe.clip_low) | (ratio > recipe.clip_high)) & (not batch.on_policy)
+            measured = entropies, outside, (log_probs - sampled).abs(), 1
+            sums = torch.stack([loss, *((is_sampled * values).sum() for values in measured)])
+        return loss * scale, sums
+
+    loss, *sums, seen = policy.backward([example.span for example in examples], loss_and_sums, recipe.temperature)
+    return LossStatistics(loss, *(value / seen if seen else None for value in sums))
+
+
+def _rows(example: Example) -> list[tuple[float, float, float, float]]:
+    """For each token: whether it was sampled, its log-probability then, its advantage, and its supervised weight."""
+    sampled = example.sampled_log_probs or (0.0,) * len(example.weights)
+    tokens = zip(sampled, example.advantages, example.weights, strict=True)
+    return [(float(bool(example.sampled_log_probs)), *token) for token in tokens]

@@ -1,4 +1,4 @@
-"""What flows between the stages: rows → problems → rollouts → scored groups."""
+"""What flows between the stages: rows → problems → rollouts → scored groups → examples."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -114,15 +114,34 @@ class Rollout:
 
 
 @dataclass(frozen=True)
-class Score:
-    reward: float
-    advantage: float
-
-
-@dataclass(frozen=True)
 class Group:
     """The responses to one problem, scored against each other."""
 
     rollouts: tuple[Rollout, ...]
-    scores: tuple[Score, ...]
-    spread: float  # the standard deviation of the rewards
+    rewards: tuple[float, ...]
+    advantages: tuple[float, ...]
+    reward_std: float
+
+    @property
+    def problem(self) -> Problem:
+        return self.rollouts[0].problem
+
+
+@dataclass(frozen=True)
+class Example:
+    """Tokens to learn from. Each target has an advantage and a supervised weight."""
+
+    span: Span
+    advantages: tuple[float, ...]
+    weights: tuple[float, ...]
+    sampled_log_probs: tuple[float, ...] = ()  # none, for tokens that we inserted
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The examples of one update."""
+
+    examples: list[Example]
+    tokens: int  # sampled ones, by which the loss is divided
+    on_policy: bool  # the weights have not moved since the sampling
+    unsampled_rows: int = 0

@@ -3,36 +3,33 @@
 import math
 import runpy
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
-from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.matching import canonical, matches
+from rlpr_lite.recipe import Recipe
 from rlpr_lite.records import Rollout
 
 Reward = Callable[[Sequence[Rollout]], Sequence[float | None]]
 
-FORMAT_WEIGHT = 0.1
-CUT_OFF_SHARE = 0.5  # of its lift, for a response that we had to close at the token limit
-_RUN_WORDS, _RUN_REPEATS = 10, 6
 
-
-def repeats_itself(text: str) -> bool:
+def _repeats_itself(recipe: Recipe, text: str) -> bool:
     words = text.split()
-    runs = Counter(zip(*(words[start:] for start in range(_RUN_WORDS)), strict=False))
-    return max(runs.values(), default=0) >= _RUN_REPEATS
+    runs = Counter(zip(*(words[start:] for start in range(recipe.repeated_words)), strict=False))
+    return max(runs.values(), default=0) >= recipe.repeats
 
 
-def _total(rollout: Rollout, pool: Callable[[Sequence[float]], float], debias: bool) -> float:
+def _total(recipe: Recipe, rollout: Rollout, pool: Callable[[Sequence[float]], float]) -> float:
     r = max((pool(reference.probabilities) for reference in rollout.references), default=0.0)
-    r_base = max(map(pool, rollout.baselines), default=0.0) if debias else 0.0
-    lift = min(max(r - r_base, 0.0), 1.0) * (CUT_OFF_SHARE if rollout.cut_off and not rollout.tagged else 1)
-    return (1 - FORMAT_WEIGHT) * lift + FORMAT_WEIGHT * rollout.well_formed - repeats_itself(rollout.text)
+    r_base = max(map(pool, rollout.baselines), default=0.0) if recipe.debias else 0.0
+    lift = min(max(r - r_base, 0.0), 1.0) * (recipe.cut_off_share if rollout.cut_off and not rollout.tagged else 1)
+    total = (1 - recipe.format_weight) * lift + recipe.format_weight * rollout.well_formed
+    return total - _repeats_itself(recipe, rollout.text)
 
 
 def _geometric_mean(probabilities: Sequence[float]) -> float:
@@ -40,12 +37,12 @@ def _geometric_mean(probabilities: Sequence[float]) -> float:
     return geometric_mean(probabilities) if all(probabilities) else 0.0
 
 
-def probability(group: Sequence[Rollout], debias: bool = True, geometric: bool = False) -> list[float]:
-    return [_total(rollout, _geometric_mean if geometric else fmean, debias) for rollout in group]
+def probability(recipe: Recipe, group: Sequence[Rollout]) -> list[float]:
+    return [_total(recipe, rollout, _geometric_mean if recipe.geometric else fmean) for rollout in group]
 
 
-def likelihood(group: Sequence[Rollout], debias: bool = True) -> list[float]:
-    return [_total(rollout, math.prod, debias) for rollout in group]
+def likelihood(recipe: Recipe, group: Sequence[Rollout]) -> list[float]:
+    return [_total(recipe, rollout, math.prod) for rollout in group]
 
 
 def rule(group: Sequence[Rollout]) -> list[bool]:
@@ -101,11 +98,31 @@ class Term:
         return self.name in ("rule", "judge", "majority")
 
 
-Mix = Sequence[tuple[Term, Reward]]
+@dataclass(frozen=True)
+class Mix:
+    terms: Sequence[Term]
+    functions: Mapping[str, Reward]  # of the terms that do not read the reference
 
+    @property
+    def reads_reference(self) -> bool:
+        return any(term.reads_reference for term in self.terms)
 
-def weighted_rewards(mix: Mix, group: Sequence[Rollout]) -> list[tuple[float, Sequence[float | None]]]:
-    return [(term.weight, reward(group)) for term, reward in mix]
+    @property
+    def reads_answer(self) -> bool:
+        return not all(term.reads_reference for term in self.terms)
+
+    @property
+    def binary(self) -> bool:
+        return all(term.binary for term in self.terms)
+
+    def rewards(self, recipe: Recipe, group: Sequence[Rollout]) -> list[tuple[float, Sequence[float | None]]]:
+        """Each term's weight, and its rewards."""
+        functions: dict[str, Reward] = {
+            "probability": partial(probability, recipe),
+            "likelihood": partial(likelihood, recipe),
+            **self.functions,
+        }
+        return [(term.weight, functions[term.name](group)) for term in self.terms]
 
 
 def parse_mix(text: str) -> list[Term]:
@@ -128,15 +145,10 @@ def parse_mix(text: str) -> list[Term]:
     return terms
 
 
-def reward_mix(settings: Settings, judged: Reward) -> Mix:
-    built_in: dict[str, Reward] = {
-        "probability": partial(probability, debias=settings.debias, geometric=settings.geometric),
-        "likelihood": partial(likelihood, debias=settings.debias),
-        "rule": rule,
-        "judge": judged,
-        "majority": majority,
-    }
-    terms = parse_mix(settings.reward)
-    if settings.judge is None and any(term.name == "judge" for term in terms):
+def reward_mix(text: str, judge: Reward | None) -> Mix:
+    terms = parse_mix(text)
+    names = [term.name for term in terms if not term.reads_reference]
+    if judge is None and "judge" in names:
         raise UserError("The judge reward needs a judge. Add --judge MODEL, and --judge-url URL if a server has it.")
-    return [(term, built_in.get(term.name) or user_function(term.name)) for term in terms]
+    built_in: dict[str, Reward | None] = {"rule": rule, "judge": judge, "majority": majority}
+    return Mix(terms, {name: built_in.get(name) or user_function(name) for name in names})

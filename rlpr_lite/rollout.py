@@ -8,23 +8,11 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
-from rlpr_lite.config import Settings
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.matching import extract_answer, marked_answer, without_mentions
 from rlpr_lite.model.engine import Watch, Wave
 from rlpr_lite.model.policy import Policy
-from rlpr_lite.records import (
-    Baselines,
-    Completion,
-    Problem,
-    Reference,
-    Request,
-    Rollout,
-    Span,
-    Splice,
-    Tokens,
-)
-from rlpr_lite.team import ALONE, Team
+from rlpr_lite.records import Baselines, Completion, Problem, Reference, Request, Rollout, Span, Splice, Tokens
 from rlpr_lite.template import ANSWER, CUE, END_ANSWER, Template
 
 CLOSING_TOKENS = 48  # room for an opening and an ending, even a byte at a time
@@ -57,10 +45,11 @@ class _Row(NamedTuple):
 
 
 class Sampler:
-    """A team shares out its work, and each member gets all the results."""
-
-    def __init__(self, policy: Policy, template: Template, settings: Settings, team: Team = ALONE) -> None:
-        self.policy, self.template, self.settings, self.team = policy, template, settings, team
+    def __init__(
+        self, policy: Policy, template: Template, max_new_tokens: int, temperature: float, close: bool
+    ) -> None:
+        self._policy, self._template = policy, template
+        self._budget, self._temperature, self._close = max_new_tokens, temperature, close
 
     def groups(
         self,
@@ -76,45 +65,42 @@ class Sampler:
 
         With `answer`, a response that gives none is closed, and the model is asked for one.
         """
-        rows, budget = [], self.settings.max_new_tokens
+        rows, budget = [], self._budget
         for problem, seed in zip(problems, seeds, strict=True):
-            prompt, room = self.template.prompt(problem), longest_reference(self.template, problem) + ANSWER_TOKENS
+            prompt, room = self._template.prompt(problem), longest_reference(self._template, problem) + ANSWER_TOKENS
             rows += [_Row(problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)]
         room = budget + CLOSING_TOKENS + max((row.answer_room for row in rows), default=0)
         length = room + max((len(row.request.context) for row in rows), default=0)
         wave = partial(self._wave, room=room, score=bool(baselines), answer=answer, watch=watch)
-        rollouts = iter(self.team.spread(lambda own: self.policy.engine.in_waves(wave, own, length), rows))
+        rollouts = iter(self._policy.in_waves(wave, rows, length))
         for own in baselines or [()] * len(problems):
             yield [replace(rollout, baselines=own) for rollout in islice(rollouts, size)]
 
     def baselines(self, problems: Sequence[Problem]) -> list[Baselines]:
         """What r′ is made of."""
-        return list(self.team.spread(self._baselines, problems))
-
-    def _baselines(self, problems: Sequence[Problem]) -> list[Baselines]:
-        splices = [self.template.splices(self.template.prompt(each), (), each.answers) for each in problems]
-        with self.policy.as_started():
-            readings = iter(self.policy.engine.read([splice.span for row in splices for splice in row]))
+        splices = [self._template.splices(self._template.prompt(each), (), each.answers) for each in problems]
+        with self._policy.as_started():
+            readings = iter(self._policy.read([splice.span for row in splices for splice in row]))
         return [tuple(probabilities(next(readings).log_probs) for _ in row) for row in splices]
 
     def parse(self, problem: Problem, prompt: Tokens, completion: Completion, cut_off: bool) -> Rollout:
-        text = self.template.text(completion.tokens)
+        text = self._template.text(completion.tokens)
         tagged = END_ANSWER in without_mentions(text).partition(ANSWER)[2]
         answer = extract_answer(text)
         if answer and not marked_answer(text) and (cut_off or "\n" in answer or len(answer) > LONGEST_BARE_ANSWER):
             answer = None  # after </think> came prose, which gets the closing as any other model's would
-        well_formed = self.template.is_well_formed(text)
+        well_formed = self._template.is_well_formed(text)
         return Rollout(problem, prompt, completion, text, cut_off, tagged, well_formed, answer is not None, answer)
 
     def splices(self, rollout: Rollout) -> list[Splice]:
-        if not (rollout.tagged or self.settings.close):
+        if not (rollout.tagged or self._close):
             return []
-        return self.template.splices(rollout.prompt, rollout.completion.tokens, rollout.problem.answers)
+        return self._template.splices(rollout.prompt, rollout.completion.tokens, rollout.problem.answers)
 
     def _wave(self, rows: Sequence[_Row], room: int, score: bool, answer: bool, watch: Watch | None) -> list[Rollout]:
-        stops = self.template.stops
-        with self.policy.engine.wave([row.request.context for row in rows], room) as wave:
-            sampled = wave.sample(dict(enumerate(row.request for row in rows)), self.settings.temperature, stops, watch)
+        stops = self._template.stops
+        with self._policy.wave([row.request.context for row in rows], room) as wave:
+            sampled = wave.sample(dict(enumerate(row.request for row in rows)), self._temperature, stops, watch)
             probabilities([sum(completion.log_probs) for completion in sampled.values()])
             rollouts = [
                 self.parse(row.problem, row.request.context, sampled[index], sampled[index].tokens[-1] not in stops)
@@ -143,17 +129,17 @@ class Sampler:
         requests = {}
         for row, rollout in enumerate(rollouts):
             if not rollout.unaided:
-                context, opening = self.template.closing(rollout.prompt, rollout.completion.tokens, CUE)
+                context, opening = self._template.closing(rollout.prompt, rollout.completion.tokens, CUE)
                 requests[row] = Request(context + opening, rooms[row], seed=0)
         completions = wave.sample(requests, 0.0, self._answer_stops) if requests else {}
-        answers = {row: _first_answer(self.template.text(each.tokens)) for row, each in completions.items()}
+        answers = {row: _first_answer(self._template.text(each.tokens)) for row, each in completions.items()}
         return [replace(rollout, answer=answers.get(row, rollout.answer)) for row, rollout in enumerate(rollouts)]
 
     @cached_property
     def _answer_stops(self) -> frozenset[int]:
         """Only to save time: the answer is cut from the text, whichever tokens spell its end."""
-        vocabulary = self.policy.tokenizer.get_vocab()
-        return self.template.stops | {token for text, token in vocabulary.items() if "</" in text}
+        vocabulary = self._policy.tokenizer.get_vocab()
+        return self._template.stops | {token for text, token in vocabulary.items() if "</" in text}
 
 
 def _first_answer(text: str) -> str | None:

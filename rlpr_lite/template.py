@@ -114,6 +114,10 @@ class Template:
             splices.append(Splice(context, opening + reference[:space], reference[space:], ending))
         return splices
 
+    def direct(self, problem: Problem) -> Splice:
+        """The first accepted answer, with no reasoning."""
+        return self.splices(self.prompt(problem), (), problem.answers)[0]
+
     def _tokens_within(self, tokens: Tokens, text: str) -> Tokens:
         """As many of the first tokens as spell a beginning of `text`."""
         if self._decode(tokens) == text:

@@ -14,7 +14,7 @@ def tiny_model(tmp_path_factory):
     import tiny
     import torch
 
-    import rlpr_lite.training.start  # noqa: F401
+    import rlpr_lite.commands.train  # noqa: F401
 
     torch.set_num_threads(1)  # tensors this small only lose by more
     gc.freeze()  # each command ends with a collection, which need not look through the libraries
@@ -39,7 +39,7 @@ def _own_logger():
 def _no_charts(request, monkeypatch):
     """Drawing them takes longer than a tiny run does."""
     if "tiny_model" in request.fixturenames and not request.node.get_closest_marker("charts"):
-        monkeypatch.setattr("rlpr_lite.reporting.page.charts", lambda runs: [])
+        monkeypatch.setattr("rlpr_lite.commands.report.charts", lambda runs: [])
 
 
 @pytest.fixture

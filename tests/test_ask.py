@@ -5,7 +5,8 @@ import pytest
 import tiny
 
 import rlpr_lite
-from rlpr_lite import UserError, prepare
+from rlpr_lite import UserError
+from rlpr_lite.commands.common import prepare
 
 EXACT = {"dtype": "float32", "device": "cpu"}
 

@@ -39,10 +39,12 @@ def test_train_eval_compare_score_and_check(cli, tiny_model):
     assert cli(*train, "--steps", 3, "--resume")[2].count("\nstep ") == 1
     (run,) = Path("runs").iterdir()
 
+    Path("mine.py").write_text("def third(rollout): return int(rollout.problem.answers[0]) % 3 == 0")
+    evaluation = "data.jsonl", "--samples", 2, "--grader", "mine.py:third", *SMALL
     for name, model in (("base", tiny_model()), ("trained", run)):
-        code, out, _ = cli("eval", model, "data.jsonl", "--samples", 2, "--out", f"{name}.jsonl", "--json", *SMALL)
-        assert code == 0 and 0 <= json.loads(out)["accuracy"] <= 1
-    assert "answered unaided" in cli("eval", run, "data.jsonl", "--samples", 2, "--out", "trained.jsonl", *SMALL)[1]
+        code, out, _ = cli("eval", model, *evaluation, "--out", f"{name}.jsonl", "--json")
+        assert code == 0 and json.loads(out)["accuracy"] == pytest.approx(4 / 12)
+    assert "answered unaided" in cli("eval", run, *evaluation, "--out", "trained.jsonl")[1]
     assert {"srr", "ndr", "sds", "nscr"} < set(json.loads(cli("compare", "base.jsonl", "trained.jsonl", "--json")[1]))
     _, out, err = cli("score", run, "data.jsonl")
     assert [set(json.loads(line)) for line in out.splitlines()] == [{"r", "r_base", "reward"}] * 12 and "ROC-AUC" in err

@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.model import head
-from rlpr_lite.model.attention import rounded, rounded_rows
-from rlpr_lite.model.fast import FastEngine
-from rlpr_lite.model.linear import can_pack
+from rlpr_lite.model.fast.attention import rounded, rounded_rows
+from rlpr_lite.model.fast.engine import FastEngine
+from rlpr_lite.model.fast.linear import can_pack
+from rlpr_lite.model.fast.tree import Tree, batches
 from rlpr_lite.model.stock import StockEngine
-from rlpr_lite.model.tree import Tree, batches
-from rlpr_lite.prepare import prepare
 from rlpr_lite.records import Request, Span
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
@@ -101,7 +101,7 @@ def test_other_architectures_use_stock_generate_and_say_so_once(tiny_model, fami
     caplog.set_level(logging.INFO, "rlpr_lite")
     folder = tiny_model(family, **changes)
     prepared = prepare(folder, {"dtype": "float32", "device": "cpu", "max_new_tokens": 8})
-    sampler = prepared.load(prepared.placed())
+    sampler = tiny.Loaded(prepared)
     assert isinstance(sampler.policy.engine, StockEngine)
     for rollout in roll_out(sampler, size=2):
         plain = tiny.plain_log_probs(

@@ -11,9 +11,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 import rlpr_lite
 from rlpr_lite import Problem, UserError
-from rlpr_lite.exporting import hub
-from rlpr_lite.exporting.chat_template import chat_template
-from rlpr_lite.prepare import prepare
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.commands.export import hub
+from rlpr_lite.commands.export.chat_template import chat_template
 from rlpr_lite.template import Template, exported_style, has_think_tags
 
 CONTEXT, TARGETS = tuple(range(10, 30)), tuple(range(40, 50))
@@ -22,7 +22,7 @@ CONTEXT, TARGETS = tuple(range(10, 30)), tuple(range(40, 50))
 def assert_merged(source, folder, tolerance):
     """The whole distribution is the adapted model's, and far from its base's."""
     prepared = prepare(source, {"dtype": "float32", "device": "cpu"})
-    adapted = prepared.load(prepared.placed()).policy.model
+    adapted = prepared.load(prepared.placed()).model
     merged = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
     found = tiny.plain_distribution(merged, CONTEXT, TARGETS)
     assert (found - tiny.plain_distribution(adapted, CONTEXT, TARGETS)).abs().max() < tolerance

@@ -12,7 +12,7 @@ from pytest import approx
 
 import rlpr_lite
 from rlpr_lite import UserError
-from rlpr_lite.run import FORMAT_VERSION, RunFolder
+from rlpr_lite.runs.folder import FORMAT_VERSION, RunFolder
 
 FIXTURES = Path(__file__).with_name("fixtures")
 EXACT = {"dtype": "float32", "device": "cpu"}

@@ -15,9 +15,9 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 import rlpr_lite
 from rlpr_lite import UserError
-from rlpr_lite.model.fast import FastEngine
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.model.fast.engine import FastEngine
 from rlpr_lite.model.hardware import Card
-from rlpr_lite.prepare import prepare
 
 WIDE = dict(hidden_size=64, initializer_range=0.1)  # a block of NF4 has 64 weights
 
@@ -90,7 +90,7 @@ def test_it_is_chosen_when_16_bits_do_not_fit(train, tiny_model, monkeypatch):
     folder = tiny_model(hidden_size=512, intermediate_size=2048, num_hidden_layers=8)
     prepared = prepare(folder, tiny.SMALL)
     card = Card("CPU", "cpu", prepared.placed(samples=None).weight_bytes, False)
-    monkeypatch.setattr("rlpr_lite.training.start.present_card", lambda *_: card)
+    monkeypatch.setattr("rlpr_lite.commands.train.present_card", lambda *_: card)
     config = json.loads((train(model=folder, steps=1).path / "config.json").read_text())
     assert config["settings"]["four_bit"] and config["plan"]["four_bit"]
 

@@ -13,7 +13,7 @@ import torch
 from pytest import approx
 from test_engine import assert_plain, roll_out
 from test_four_bit import wide
-from test_team import assert_alike
+from test_processes import assert_alike
 
 import rlpr_lite
 from rlpr_lite.model.hardware import GB, release_memory

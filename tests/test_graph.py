@@ -7,8 +7,8 @@ from pytest import approx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlpr_lite.model.cache import Cache
-from rlpr_lite.model.graph import bucket
+from rlpr_lite.model.fast.cache import Cache
+from rlpr_lite.model.fast.graph import bucket
 from rlpr_lite.records import Request, Span
 
 HOST_READS = (

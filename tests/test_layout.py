@@ -20,9 +20,15 @@ def imports():
     return found
 
 
+METHOD = ["template", "rollout", "rewards", "recipe", "grpo", "loop"]
+
+
 def test_imports_run_one_way():
-    order = list(TopologicalSorter(imports()).static_order())
-    assert order.index("model") < order.index("rollout") < order.index("training")
+    found = imports()
+    order = list(TopologicalSorter(found).static_order())
+    assert order.index("model") < order.index("loop") < order.index("runs") < order.index("commands")
+    assert not any(found[part] & {"time", "signal", "logging", "config"} for part in METHOD)
+    assert not found["recipe"] & {"torch", "model"}
 
 
 def test_only_the_model_layer_knows_its_libraries():

@@ -9,7 +9,7 @@ import nbformat
 import tiny
 from nbclient import NotebookClient
 
-from rlpr_lite.run import RunFolder
+from rlpr_lite.runs.folder import RunFolder
 
 NOTEBOOK = Path(__file__).parents[1] / "examples" / "colab.ipynb"
 COLAB = """

@@ -15,13 +15,14 @@ from torch.utils._pytree import tree_leaves
 
 import rlpr_lite
 from rlpr_lite import UserError
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.config import ModelOptions
+from rlpr_lite.loop import Trainer
 from rlpr_lite.model import head, planner
-from rlpr_lite.model.cache import Cache
+from rlpr_lite.model.fast.cache import Cache
+from rlpr_lite.model.fast.network import Network
 from rlpr_lite.model.hardware import GB, Card, weakest
 from rlpr_lite.model.memory import Work
-from rlpr_lite.model.network import Network
-from rlpr_lite.prepare import prepare
-from rlpr_lite.training.collect import Collector
 
 SIZES = {  # layers, width, inner width, heads, key heads, tied
     "1.5B": (28, 1536, 8960, 12, 2, True),
@@ -65,7 +66,7 @@ def test_the_goals_fit(plan, size, card, tokens, dtype, four_bit, weights_gb):
     assert found["rollout_batch"] >= 8 and found["peak_gb"] <= found["free_gb"]
 
 
-def test_a_team_plans_for_its_weakest_card():
+def test_a_process_group_plans_for_its_weakest_card():
     cards = [Card("small", "cuda", 8, True), Card("old", "cuda", 15, False)]
     assert weakest(cards) == Card("small", "cuda", 8, False)
 
@@ -87,8 +88,8 @@ def test_what_cannot_fit_is_refused_with_what_would(plan):
 
 
 def test_a_refusal_comes_before_loading_and_leaves_no_folder(train, tmp_path, monkeypatch):
-    monkeypatch.setattr("rlpr_lite.training.start.present_card", lambda *_: Card("CPU", "cpu", 1000, False))
-    monkeypatch.setattr("rlpr_lite.prepare.load_policy", None)
+    monkeypatch.setattr("rlpr_lite.commands.train.present_card", lambda *_: Card("CPU", "cpu", 1000, False))
+    monkeypatch.setattr("rlpr_lite.commands.common.prepare.load_policy", None)
     with pytest.raises(UserError, match="the CPU has"):
         train()
     assert not (tmp_path / "run").exists()
@@ -126,15 +127,17 @@ class TensorPeak(TorchDispatchMode):
 @pytest.mark.parametrize("gigabytes", [4, 0.12], ids=["roomy", "checkpointed"])
 def test_the_estimate_is_within_a_fifth_of_the_tensors_peak(tiny_model, monkeypatch, kind, gigabytes):
     """With "cuda" the CPU does the work in a GPU's way: its chunk sizes, fused attention and a cache that is kept."""
-    from rlpr_lite.model.graph import GraphedStep
+    from rlpr_lite.model.fast.graph import GraphedStep
     from rlpr_lite.records import Request, Span
 
     monkeypatch.setattr(planner, "can_pack", lambda *_: False)  # packed weights are opaque to the count
     sizes = dict(hidden_size=128, intermediate_size=512, num_hidden_layers=8, head_dim=32, vocab_size=4096)
     prepared = prepare(tiny_model(max_position_embeddings=2048, **sizes), {"dtype": "float32", "memory": gigabytes})
     work = Work(length=640, sampled=8, trained=4)
-    plan = planner.place(prepared.source, prepared.settings, Card(kind, kind, 8 * GB, False), work).plan
-    engine = prepared.load(prepared.placed(samples=None)).policy.engine
+    plan = planner.place(
+        prepared.source, prepared.settings.part(ModelOptions), Card(kind, kind, 8 * GB, False), work
+    ).plan
+    engine = prepared.load(prepared.placed(samples=None)).engine
     engine.plan, engine.network = plan, Network(engine.network.model, plan, fused_attention=kind == "cuda")
     if kind == "cuda":
         engine.capture = lambda step: step
@@ -162,7 +165,7 @@ def test_running_out_of_memory_shrinks_the_chunks_and_changes_no_result(train, m
     options = dict(filter=False, steps=2, max_new_tokens=20)
     expected = train("untroubled", **options)
     original, calls, plans = getattr(owner, name), [], []
-    collect = Collector.collect
+    step = Trainer.step
 
     def faulty(*arguments):
         result = original(*arguments)  # what it has done must not count twice
@@ -172,7 +175,7 @@ def test_running_out_of_memory_shrinks_the_chunks_and_changes_no_result(train, m
         return result
 
     monkeypatch.setattr(owner, name, faulty)
-    monkeypatch.setattr(Collector, "collect", lambda self, state: plans.append(self._sampler) or collect(self, state))
+    monkeypatch.setattr(Trainer, "step", lambda self, state: plans.append(self) or step(self, state))
     run = train(**options)
     assert plans[0].policy.engine.plan.halvings == len(failing)
     for key in ("completion_tokens", "reward", "loss", "gradient_norm"):

@@ -8,9 +8,9 @@ from peft import AutoPeftModelForCausalLM
 from pytest import approx
 
 import rlpr_lite
-from rlpr_lite.model.fast import FastEngine
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.model.fast.engine import FastEngine
 from rlpr_lite.model.source import find_model
-from rlpr_lite.prepare import prepare
 
 pytestmark = pytest.mark.hub
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -33,10 +33,10 @@ def test_a_short_run_whose_adapter_plain_peft_loads(tmp_path):
     assert all(line["r"] > 0 and line["gap"] < 0.1 for line in run.metrics) and "held-out accuracy" in run.verdict
 
     revision = json.loads((run.path / "config.json").read_text())["revision"]
-    assert len(revision) == 40 and find_model(run.path).revision == revision
+    assert len(revision) == 40 and find_model(run.adapter).revision == revision
 
     prepared = prepare(run, {"dtype": "float32", "device": "cpu", "max_new_tokens": 12, "temperature": 1.0})
-    sampler = prepared.load(prepared.placed())
+    sampler = tiny.Loaded(prepared)
     assert isinstance(sampler.policy.engine, FastEngine)
     ((rollout,),) = sampler.groups(tiny.PROBLEMS[:1], [0], 1, answer=False)
     model = AutoPeftModelForCausalLM.from_pretrained(run.adapter, dtype=torch.float32)

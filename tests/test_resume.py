@@ -6,6 +6,7 @@ import itertools
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 
@@ -16,10 +17,11 @@ from tiny import outcome
 
 import rlpr_lite
 from rlpr_lite import UserError
+from rlpr_lite.commands import train as train_command
+from rlpr_lite.model.optimiser import Optimiser
 from rlpr_lite.rollout import Sampler
-from rlpr_lite.run import RunFolder
-from rlpr_lite.training import journal, state
-from rlpr_lite.training.optimiser import Optimiser
+from rlpr_lite.runs import checkpoints
+from rlpr_lite.runs.folder import RunFolder
 
 
 def test_more_steps_on_resume_equal_one_longer_run(train):
@@ -28,20 +30,21 @@ def test_more_steps_on_resume_equal_one_longer_run(train):
 
 
 LONG = dict(steps=8, checkpoint_minutes=0, holdout=3)
+TRAINING = re.compile(r"rlpr_lite.(loop|recipe|grpo|runs|commands.train|model.optimiser)")
 SAVING = ("written_whole", "_remove", "save_checkpoint", "save_file", "save_pretrained", "append")
 
 
 def train_until_killed(model, out, fatal_line, only_in, count_file):
-    """Dies at the given line executed in the training package, or in the named functions."""
+    """Dies at the given line executed in the code that trains, or in the named functions."""
     torch.set_num_threads(1)
-    journal.report = lambda _: None
+    train_command.report = lambda _: None
     gc.freeze()
     lines = itertools.count(1)
 
     def trace(frame, event, _):
         code = frame.f_code
         if event == "call":
-            wanted = code.co_name in only_in if only_in else f"rlpr_lite{os.sep}training" in code.co_filename
+            wanted = code.co_name in only_in if only_in else TRAINING.search(code.co_filename)
             return trace if wanted else None
         if event == "line" and next(lines) == fatal_line:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -55,7 +58,7 @@ def train_until_killed(model, out, fatal_line, only_in, count_file):
 @pytest.mark.parametrize("only_in", [(), SAVING], ids=["anywhere", "inside a save"])
 def test_killed_at_ten_seeded_points_and_resumed_equals_uninterrupted(train, tiny_model, tmp_path, only_in):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["rlpr_lite.training.start", "transformers.models.llama.modeling_llama"])
+    context.set_forkserver_preload(["rlpr_lite.commands.train", "transformers.models.llama.modeling_llama"])
 
     def exit_code(name, fatal_line):
         arguments = tiny_model(), tmp_path / name, fatal_line, only_in, tmp_path / "lines"
@@ -80,7 +83,7 @@ def test_a_full_disk_leaves_the_checkpoint_before_and_a_moved_run_resumes(train,
 
     train(steps=2)
     with monkeypatch.context() as patch, pytest.raises(UserError, match="No space left"):
-        patch.setattr(state, "save_file", fill)
+        patch.setattr(checkpoints, "save_file", fill)
         train(steps=4, resume=True)
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert not any(path.is_symlink() for path in moved.rglob("*"))

@@ -1,12 +1,13 @@
 from dataclasses import replace
 
 import pytest
+import tiny
 from pytest import approx
 
-from rlpr_lite import Problem, Rollout, UserError, grpo, rewards
-from rlpr_lite.config import Settings
-from rlpr_lite.records import Completion, Reference, Splice
+from rlpr_lite import Problem, Rollout, UserError, recipe, rewards
+from rlpr_lite.records import Completion, Group, Reference, Splice
 
+PLAIN = tiny.recipe(geometric=False)
 BARE = Rollout(Problem("?", ("4",)), (1,), Completion((2,), (0.0,)), "text", False, True, False, True, "4")
 
 
@@ -17,25 +18,25 @@ def rollout(*references, baselines=((0.1, 0.3),), **changes):
 
 def test_probability_is_the_best_mean_less_the_baseline_plus_format():
     group = [rollout((0.2, 0.8), (0.9, 0.5)), rollout((0.1, 0.1), well_formed=True), rollout()]
-    assert rewards.probability(group) == approx([0.9 * 0.5, 0.1, 0])
-    assert rewards.probability(group, debias=False) == approx([0.9 * 0.7, 0.9 * 0.1 + 0.1, 0])
-    assert rewards.likelihood(group) == approx([0.9 * (0.45 - 0.03), 0.1, 0])
+    assert rewards.probability(PLAIN, group) == approx([0.9 * 0.5, 0.1, 0])
+    assert rewards.probability(replace(PLAIN, debias=False), group) == approx([0.9 * 0.7, 0.9 * 0.1 + 0.1, 0])
+    assert rewards.likelihood(PLAIN, group) == approx([0.9 * (0.45 - 0.03), 0.1, 0])
 
 
 def test_the_geometric_mean_gives_little_for_one_right_token_and_does_not_fade_with_length():
     group = [rollout(each, baselines=((0.1, 0.1),)) for each in ((0.04, 1.0), (0.5,) * 2000, (0.0, 1.0))]
-    assert rewards.probability(group, geometric=True) == approx([0.9 * 0.1, 0.9 * 0.4, 0])
+    assert rewards.probability(replace(PLAIN, geometric=True), group) == approx([0.9 * 0.1, 0.9 * 0.4, 0])
 
 
 def test_a_response_that_was_cut_off_before_its_answer_earns_half():
     group = [rollout((0.6, 0.6), cut_off=cut, tagged=tagged) for cut, tagged in ((0, 0), (1, 0), (1, 1))]
-    assert rewards.probability(group) == approx([0.9 * 0.4, 0.9 * 0.2, 0.9 * 0.4])
+    assert rewards.probability(PLAIN, group) == approx([0.9 * 0.4, 0.9 * 0.2, 0.9 * 0.4])
 
 
 @pytest.mark.parametrize(("times", "penalty"), [(5, 0), (6, 1)])
 def test_ten_words_six_times_cost_one(times, penalty):
     text = " ".join(f"a b c d e f g h i j {number}" for number in range(times))
-    assert rewards.probability([rollout((0.2, 0.2), text=text)]) == approx([-penalty])
+    assert rewards.probability(PLAIN, [rollout((0.2, 0.2), text=text)]) == approx([-penalty])
 
 
 def test_rule_and_majority():
@@ -45,33 +46,33 @@ def test_rule_and_majority():
 
 
 def test_advantages_use_the_sample_deviation():
-    assert grpo.advantages([0.0, 1.0, 2.0]) == approx([-1, 0, 1], abs=1e-5)
+    assert recipe.advantages([0.0, 1.0, 2.0], 1e-6) == approx([-1, 0, 1], abs=1e-5)
 
 
 def test_rewards_that_differ_by_rounding_give_no_advantage():
-    assert grpo.advantages([0.3, 0.1 + 0.2, 0.3 + 6e-8]) == [0, 0, 0]
+    assert recipe.advantages([0.3, 0.1 + 0.2, 0.3 + 6e-8], 1e-6) == [0, 0, 0]
 
 
 def test_a_mix_sums_advantages_by_weight_whatever_the_scales():
-    group = grpo.scored_group([BARE] * 3, [(1.0, [0, 100, 200]), (0.5, [0.2, 0.1, 0.0])])
-    assert [score.advantage for score in group.scores] == approx([-0.5, 0, 0.5], abs=1e-4)
+    group = recipe.scored_group(PLAIN, [BARE] * 3, [(1.0, [0, 100, 200]), (0.5, [0.2, 0.1, 0.0])])
+    assert group.advantages == approx([-0.5, 0, 0.5], abs=1e-4)
 
 
 def test_a_failed_judgement_gives_no_advantage_either_way():
-    group = grpo.scored_group([BARE] * 3, [(1.0, [True, None, False])])
-    assert [score.advantage for score in group.scores] == approx([0.5**0.5, 0, -(0.5**0.5)], abs=1e-4)
-    assert grpo.scored_group([BARE] * 3, [(1.0, [True, None, True])]).spread == 0
+    group = recipe.scored_group(PLAIN, [BARE] * 3, [(1.0, [True, None, False])])
+    assert group.advantages == approx([0.5**0.5, 0, -(0.5**0.5)], abs=1e-4)
+    assert recipe.scored_group(PLAIN, [BARE] * 3, [(1.0, [True, None, True])]).reward_std == 0
 
 
-def test_the_usual_spread_starts_at_the_first_step_and_decays():
-    def groups(*spreads):
-        return [grpo.Group((), (), spread) for spread in spreads]
+def test_the_usual_std_starts_at_the_first_step_and_decays():
+    def groups(*stds):
+        return [Group((), (), (), std) for std in stds]
 
-    usual = grpo.UsualSpread().after(groups(0.0, 0.4))
+    usual = recipe.MovingAverage().after([0.0, 0.4], 0.99)
     assert usual.value == approx(0.2)
-    assert usual.after(groups(0.1)).value == approx((0.99 * 0.2 + 0.1) / 1.99)
-    assert grpo.informative(groups(0.0, 0.05, 0.1, 0.4), 0.1) == groups(0.1, 0.4)
-    assert grpo.informative(groups(0.0, 0.05), 0.0) == groups(0.05)
+    assert usual.after([0.1], 0.99).value == approx((0.99 * 0.2 + 0.1) / 1.99)
+    assert recipe.filtered(PLAIN, groups(0.0, 0.05, 0.1, 0.4), 0.2, step=1) == groups(0.1, 0.4)
+    assert recipe.filtered(replace(PLAIN, filter_from_step=2), groups(0.0, 0.05), 0.2, step=1) == groups(0.05)
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_the_usual_spread_starts_at_the_first_step_and_decays():
 )
 def test_bad_rewards_are_named(reward, message):
     with pytest.raises(UserError, match=message):
-        rewards.reward_mix(Settings(reward=reward), rewards.rule)
+        rewards.reward_mix(reward, None)
 
 
 def test_a_users_function(tmp_path):

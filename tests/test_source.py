@@ -4,14 +4,16 @@ import json
 import shutil
 
 import pytest
+import tiny
 import torch
+import transformers
 from huggingface_hub import errors as hub
 from safetensors.torch import load_file, save_file
 
 import rlpr_lite
 from rlpr_lite import UserError
+from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.model import source
-from rlpr_lite.prepare import prepare
 
 
 @pytest.mark.parametrize(
@@ -69,3 +71,12 @@ def test_a_checkpoint_that_is_misnamed_cut_short_or_without_tokenizer_is_refused
 def test_a_base_model_with_an_unlearnt_thinking_template_is_not_asked_to_think(tiny_model):
     settings = prepare(tiny_model("qwen3"), {"prompt_format": "plain"}).settings
     assert settings.template == "nothink" != prepare(tiny_model("qwen3"), {}).settings.template
+
+
+def test_loading_leaves_the_progress_bars_as_they_were(tiny_model, capsys):
+    folder = tiny_model()
+    capsys.readouterr()
+    tiny.sampler(folder)
+    assert "Loading weights" not in capsys.readouterr().err
+    transformers.AutoModelForCausalLM.from_pretrained(folder)
+    assert "Loading weights" in capsys.readouterr().err

@@ -3,7 +3,7 @@ import logging
 import random
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import datasets
 import pytest
@@ -15,17 +15,18 @@ from tiny import outcome
 from transformers import AutoModelForCausalLM
 
 import rlpr_lite
-from rlpr_lite import UserError, grpo
-from rlpr_lite.prepare import prepare
+from rlpr_lite import UserError, recipe
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.config import Settings
 from rlpr_lite.rollout import Sampler
-from rlpr_lite.run import RunFolder
+from rlpr_lite.runs.folder import RunFolder
 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_a_run_folder_has_a_plain_peft_adapter_on_every_linear_layer(train, tiny_model, family):
     run = train(model=tiny_model(family), filter=False)
     config = json.loads((run.path / "config.json").read_text())
-    assert config["format_version"] == 2 and config["settings"]["rank"] == 4 and "transformers" in config["versions"]
+    assert config["format_version"] == 3 and config["settings"]["rank"] == 4 and "transformers" in config["versions"]
     lines = RunFolder(run.path).lines("metrics.jsonl")
     assert [line["step"] for line in lines] == [1, 2, 3]
     assert all(line["seconds"] > 0 and 8 <= line["completion_tokens"] <= 80 and "reward" in line for line in lines)
@@ -44,6 +45,12 @@ def test_a_path_a_list_and_a_dataset_train_alike(train, tmp_path):
 
 
 TOY = [{"question": f"Say {word}.", "answer": letter} for word, letter in (("1", "w"), ("2", "x"), ("3", "y"))]
+TOY_OPTIONS = dict(steps=30, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, max_new_tokens=16)
+TOY_OPTIONS |= dict(warmup_steps=3, decay_from_step=0, closing_weight=0, reference_weight=0, entropy_bonus=0)
+
+
+def toy_summary(model):
+    return rlpr_lite.eval(model, TOY, samples=64, max_new_tokens=16, dtype="float32").summary
 
 
 @pytest.fixture(scope="module")
@@ -69,16 +76,13 @@ def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_no
     train, guesser, monkeypatch, shuffled
 ):
     if shuffled:
-        draw, advantages = random.Random(0), grpo.advantages
-        monkeypatch.setattr(grpo, "advantages", lambda rewards: draw.sample(advantages(rewards), len(rewards)))
-    options = dict(steps=30, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, updates_per_step=1)
-    options |= dict(warmup_steps=3, decay_from_step=0)
-    run = train(model=guesser, data=TOY, closing_weight=0, reference_weight=0, max_new_tokens=16, **options)
-    before, after = (
-        rlpr_lite.eval(each, TOY, samples=64, max_new_tokens=16, dtype="float32") for each in (guesser, run)
-    )
-    assert before.accuracy == approx(0.4, abs=0.1)
-    assert after.accuracy < 0.55 if shuffled else after.accuracy > 0.8, after
+        draw, advantages = random.Random(0), recipe.advantages
+        monkeypatch.setattr(
+            recipe, "advantages", lambda rewards, eps: draw.sample(advantages(rewards, eps), len(rewards))
+        )
+    after = toy_summary(train(model=guesser, data=TOY, **TOY_OPTIONS)).accuracy
+    assert toy_summary(guesser).accuracy == approx(0.4, abs=0.1)
+    assert after < 0.55 if shuffled else after > 0.8, after
 
 
 def test_r_base_is_computed_once_a_row(train, monkeypatch):
@@ -130,14 +134,29 @@ def test_the_paper_recipe_by_family(tiny_model, family, expected):
     assert (settings.lr, settings.decay_from_step, settings.geometric) == (5e-5, 0, False)
 
 
-@pytest.mark.parametrize("reward", ["likelihood", "rule", "majority", "{file}:size", "rule=1,probability=0.5"])
-def test_each_reward_trains(train, tmp_path, reward):
+@pytest.mark.parametrize("reward", ["likelihood", "rule", "{file}:right", "rule=1,probability=0.5"])
+def test_each_reward_raises_accuracy_on_a_toy_task(train, guesser, tmp_path, reward):
     file = tmp_path / "mine.py"
-    file.write_text("def size(rollout): return len(rollout.text)")
-    data = [{"question": row["question"]} for row in tiny.ROWS] if reward == "majority" else tiny.ROWS
-    lines = train(data=data, reward=reward.format(file=file), filter=False, steps=2).metrics
-    assert [line["updates"] > 0 for line in lines] == [True, True]
-    assert (lines[0]["r"] is not None) == (reward in ("likelihood", "rule=1,probability=0.5"))
+    file.write_text("def right(rollout): return rollout.answer in rollout.problem.answers")
+    run = train(model=guesser, data=TOY, reward=reward.format(file=file), **TOY_OPTIONS | dict(steps=20))
+    assert toy_summary(run).accuracy > 0.65
+    assert (run.metrics[0]["r"] is not None) == (reward in ("likelihood", "rule=1,probability=0.5"))
+
+
+def test_the_majority_reward_needs_no_references_and_makes_answers_agree(train, guesser):
+    questions = [{"question": row["question"]} for row in TOY]
+    run = train(model=guesser, data=questions, reward="majority", **TOY_OPTIONS | dict(steps=20))
+    before, after = (toy_summary(model).answer_entropy for model in (guesser, run))
+    assert after < before / 2
+
+
+def test_the_run_records_every_constant_and_resumes_with_its_own(train):
+    file = train(steps=1, filter=False).path / "config.json"
+    config = json.loads(file.read_text())
+    assert config["recipe"] == asdict(Settings(**tiny.SMALL, filter=False).part(recipe.Recipe))
+    config["recipe"]["repeats"] = 0  # so every response repeats itself
+    file.write_text(json.dumps(config))
+    assert [line["reward"] < -0.8 for line in train(steps=2, resume=True).metrics] == [False, True]
 
 
 def test_minutes_end_a_run(train):

@@ -13,12 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlpr_lite import UserError, grpo
 from rlpr_lite.model.memory import Plan
+from rlpr_lite.model.optimiser import MAX_FAILURES, Optimiser
 from rlpr_lite.model.stock import StockEngine
+from rlpr_lite.recipe import examples, scored_group
 from rlpr_lite.records import Span
-from rlpr_lite.run import RunFolder
-from rlpr_lite.training.optimiser import MAX_FAILURES, Optimiser
-from rlpr_lite.training.teaching import lessons
-from rlpr_lite.training.update import accumulate_gradient
+from rlpr_lite.runs.folder import RunFolder
 
 TAUGHT = {"closing_weight": 0.7, "reference_weight": 0.4, "entropy_bonus": 0.05}
 
@@ -26,7 +25,7 @@ TAUGHT = {"closing_weight": 0.7, "reference_weight": 0.4, "entropy_bonus": 0.05}
 def scored_groups(sampler):
     draw = random.Random(0)
     sampled = sampler.groups(tiny.PROBLEMS, [1, 2, 3], 4, sampler.baselines(tiny.PROBLEMS), answer=False)
-    return [grpo.scored_group(group, [(1.0, [draw.random() for _ in group])]) for group in sampled]
+    return [scored_group(sampler.recipe, group, [(1.0, [draw.random() for _ in group])]) for group in sampled]
 
 
 def gradient(policy):
@@ -35,12 +34,14 @@ def gradient(policy):
     return flat
 
 
-def ours(sampler, groups, on_policy=False, **options):
-    taught = lessons(groups, [], sampler.template, sampler.settings, step=14)
-    measures = accumulate_gradient(
-        sampler.policy, groups, taught, sampler.settings, on_policy, lambda loss: loss, **options
-    )
-    return measures, gradient(sampler.policy)
+def batch_of(sampler, kept, dropped=(), step=14):
+    recipe = replace(sampler.recipe, updates_per_step=1, prompts_per_step=len(kept) + len(dropped))
+    return next(examples(recipe, [*kept, *dropped], kept, [], sampler.template.direct, step))
+
+
+def ours(sampler, groups, on_policy=False, dropped=()):
+    batch = replace(batch_of(sampler, groups, dropped), on_policy=on_policy)
+    return grpo.backward(sampler.recipe, sampler.policy, batch), gradient(sampler.policy)
 
 
 def naive(sampler, groups):
@@ -48,11 +49,11 @@ def naive(sampler, groups):
     total, count = 0.0, 0
     for group in groups:
         likelihoods = [math.prod(rollout.best_reference.probabilities) for rollout in group.rollouts]
-        for rollout, score, likelihood in zip(group.rollouts, group.scores, likelihoods, strict=True):
+        for rollout, advantage, likelihood in zip(group.rollouts, group.advantages, likelihoods, strict=True):
             tokens = rollout.completion.tokens
             everything = tiny.plain_distribution(model, rollout.prompt, tokens, settings.temperature)
             ratio = (everything[range(len(tokens)), list(tokens)] - torch.tensor(rollout.completion.log_probs)).exp()
-            total += torch.max(-score.advantage * ratio, -score.advantage * ratio.clamp(0.8, 1.27)).sum()
+            total += torch.max(-advantage * ratio, -advantage * ratio.clamp(0.8, 1.27)).sum()
             total += settings.entropy_bonus * (everything.exp() * everything).sum()
             count += len(tokens)
 
@@ -66,8 +67,8 @@ def naive(sampler, groups):
             at_once = median(len(each.best_reference.splice.context) - len(each.prompt) for each in group.rollouts) <= 4
             share = 1 if at_once else 0.5  # at step 14
             total -= 0 if rollout.cut_off else share * settings.closing_weight * opening
-            trust = likelihood / (sum(likelihoods) / len(likelihoods))
-            total -= share * trust * (settings.reference_weight * reference + settings.closing_weight * ending)
+            posterior = likelihood / (sum(likelihoods) / len(likelihoods))
+            total -= share * posterior * (settings.reference_weight * reference + settings.closing_weight * ending)
     (total / count).backward()
     return (total / count).item(), gradient(sampler.policy)
 
@@ -133,18 +134,19 @@ def test_where_rewards_differ_teaching_starts_late_and_rises(tiny_model):
     sampler = tiny.sampler(tiny_model(stops=0), **TAUGHT)
     group = scored_groups(sampler)[0]
 
-    def weight(step, spread):
-        taught = lessons([replace(group, spread=spread)], [], sampler.template, sampler.settings, step)
-        return sum(sum(lesson.weights) for lesson in taught)
+    def weight(step, std):
+        batch = batch_of(sampler, [replace(group, reward_std=std)], step=step)
+        return sum(sum(example.weights) for example in batch.examples)
 
-    full = weight(1, spread=0.01)
-    assert [weight(step, spread=0.3) / full for step in (1, 8, 11, 20, 500)] == approx([0, 0, 0.25, 1, 1])
+    full = weight(1, std=0.01)
+    assert [weight(step, std=0.3) / full for step in (1, 8, 11, 20, 500)] == approx([0, 0, 0.25, 1, 1])
 
 
 def test_a_dropped_group_that_nothing_replaced_counts_as_zeros(tiny_model):
-    sampler = tiny.sampler(tiny_model(), **TAUGHT)
+    sampler = tiny.sampler(tiny_model(stops=0), **TAUGHT)
     groups = scored_groups(sampler)
-    assert close(2 * ours(sampler, groups, unreplaced=groups)[1], ours(sampler, groups)[1])
+    dropped = [replace(group, reward_std=0.0) for group in groups]
+    assert close(2 * ours(sampler, groups, dropped=dropped)[1], ours(sampler, groups)[1])
 
 
 def test_a_final_eos_that_is_also_the_pad_token_is_trained(tiny_model):
@@ -179,25 +181,35 @@ def test_no_tensor_holds_tokens_times_vocabulary(tiny_model):
 
 def test_the_gap_to_the_sampler_is_corrected_by_a_truncated_weight():
     log_probs = torch.tensor([0.2, 0.2, 0.9]).log().requires_grad_()
-    grpo.clipped_loss(log_probs, torch.tensor([0.2, 0.4, 0.1]).log(), torch.ones(3), on_policy=True).sum().backward()
+    grpo.clipped_loss(
+        tiny.recipe(), log_probs, torch.tensor([0.2, 0.4, 0.1]).log(), torch.ones(3), on_policy=True
+    ).sum().backward()
     assert log_probs.grad.tolist() == approx([-1, -0.5, -2])
 
 
-def set_gradient(policy, value):
-    for weight in policy.weights.values():
-        weight.grad = torch.full_like(weight, value)
+def step(optimiser, policy, value, rate=1e-3):
+    """With that value throughout the gradient. Gives its norm, and the loss scale."""
+
+    def backward(scale):
+        for weight in policy.weights.values():
+            weight.grad = torch.full_like(weight, value)
+        return scale
+
+    update = optimiser.step(backward, rate)
+    return update.gradient_norm, update.statistics
 
 
 def test_the_optimiser_is_adamw_on_the_clipped_gradient(tiny_model):
     sampler = tiny.sampler(tiny_model(), warmup_steps=1, decay_from_step=2, lr=0.01)
     copies = [weight.requires_grad_() for weight in sampler.policy.copy_weights().values()]
-    ours, plain = Optimiser(sampler.policy, sampler.settings), torch.optim.AdamW(copies)
-    for step, (size, lr) in enumerate([(5.0, 0.005), (-0.001, 0.01), (1.0, 0.01 * math.sqrt(2 / 3))], 1):
-        set_gradient(sampler.policy, size)
+    ours, plain = Optimiser(sampler.policy, 1.0, 0.01), torch.optim.AdamW(copies)
+    for number, (size, lr) in enumerate([(5.0, 0.005), (-0.001, 0.01), (1.0, 0.01 * math.sqrt(2 / 3))], 1):
         for copy in copies:
             copy.grad = torch.full_like(copy, size)
         plain.param_groups[0]["lr"] = lr
-        assert ours.step(step) == approx(float(torch.nn.utils.clip_grad_norm_(copies, 1.0)), rel=1e-4)
+        assert step(ours, sampler.policy, size, sampler.recipe.rate(number))[0] == approx(
+            float(torch.nn.utils.clip_grad_norm_(copies, 1.0)), rel=1e-4
+        )
         plain.step()
     assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(copies, sampler.policy.weights.values(), strict=True))
 
@@ -205,15 +217,14 @@ def test_the_optimiser_is_adamw_on_the_clipped_gradient(tiny_model):
 def test_the_loss_scale_is_restored_only_in_the_same_precision(tiny_model):
     def optimiser(dtype):
         sampler = tiny.sampler(tiny_model(), dtype=dtype)
-        return sampler.policy, Optimiser(sampler.policy, sampler.settings)
+        return sampler.policy, Optimiser(sampler.policy, 1.0, 0.01)
 
     (policy, half), (_, whole) = optimiser("float16"), optimiser("float32")
-    set_gradient(policy, math.inf)
-    half.step(1)
+    step(half, policy, math.inf)
     for dtype, saved, scale in (("float16", half, 1024), ("float16", whole, 4096), ("float32", half, 1)):
-        _, resumed = optimiser(dtype)
+        policy, resumed = optimiser(dtype)
         resumed.load_state(saved.state())
-        assert resumed.scale(1) == scale
+        assert step(resumed, policy, 0.0)[1] == scale
 
 
 @pytest.mark.parametrize("four_bit", [False, True])
@@ -230,9 +241,8 @@ def test_the_default_rate_follows_the_size_of_the_weights(train, tiny_model, fou
 )
 def test_a_non_finite_gradient_changes_no_weight_and_repeats_stop_the_run(tiny_model, dtype, cause):
     sampler = tiny.sampler(tiny_model(), dtype=dtype)
-    optimiser, before = Optimiser(sampler.policy, sampler.settings), sampler.policy.copy_weights()
+    optimiser, before = Optimiser(sampler.policy, 1.0, 0.01), sampler.policy.copy_weights()
     with pytest.raises(UserError, match=cause):
         for _ in range(MAX_FAILURES + 6):
-            set_gradient(sampler.policy, math.inf)
-            assert optimiser.step(1) is None
+            assert step(optimiser, sampler.policy, math.inf)[0] is None
     assert all(torch.equal(before[name], weight) for name, weight in sampler.policy.weights.items())

@@ -6,34 +6,34 @@ from safetensors.torch import load_file
 
 import rlpr_lite
 from rlpr_lite import Problem, UserError
-from rlpr_lite.config import Settings
-from rlpr_lite.training import holdout
-from rlpr_lite.training.alerts import alerts
-from rlpr_lite.training.holdout import Examiner, divide
+from rlpr_lite.commands.train import verdict
+from rlpr_lite.config import Limits, Settings
+from rlpr_lite.runs.alerts import alerts
+from rlpr_lite.runs.holdout import divide
 
 PROBLEMS = [Problem(f"What is {n} + {7 * n}?", (str(8 * n),)) for n in range(400)]
 SMALL = dict(prompts_per_step=2, group_size=4, max_new_tokens=6, rank=4, dtype="float32", device="cpu", lr=1e-2)
 
 
 def test_three_sets_of_rows_that_share_nothing():
-    rows = divide(PROBLEMS + PROBLEMS[:50], None, Settings())
-    sets = [set(part) for part in (rows.training, rows.choosing, rows.verdict)]
+    rows = divide(PROBLEMS + PROBLEMS[:50], None, None, 0)
+    sets = [set(part) for part in (rows.training, rows.validation, rows.verdict)]
     assert sum(map(len, sets)) == len(set.union(*sets)) == 400
-    assert (len(rows.training), len(rows.choosing), len(rows.verdict)) == (338, 28, 84)
+    assert (len(rows.training), len(rows.validation), len(rows.verdict)) == (338, 28, 84)
 
 
 @pytest.mark.parametrize(
     ("count", "wanted", "sizes"), [(3, None, (3, 0, 0)), (40, None, (30, 0, 10)), (400, 0, (400, 0, 0))]
 )
 def test_few_rows_or_none_held_out(count, wanted, sizes):
-    assert tuple(map(len, vars(divide(PROBLEMS[:count], None, Settings(holdout=wanted))).values())) == sizes
+    assert tuple(map(len, vars(divide(PROBLEMS[:count], None, wanted, 0)).values())) == sizes
 
 
 def test_eval_data_gives_the_verdict_without_the_rows_that_training_has(caplog):
-    rows = divide(PROBLEMS[:300], PROBLEMS[290:], Settings())
-    assert rows.verdict == PROBLEMS[300:] and set(rows.choosing) < set(PROBLEMS[:300]) and "10 rows" in caplog.text
+    rows = divide(PROBLEMS[:300], PROBLEMS[290:], None, 0)
+    assert rows.verdict == PROBLEMS[300:] and set(rows.validation) < set(PROBLEMS[:300]) and "10 rows" in caplog.text
     with pytest.raises(UserError, match="repeats a training row"):
-        divide(PROBLEMS, PROBLEMS[:5], Settings())
+        divide(PROBLEMS, PROBLEMS[:5], None, 0)
 
 
 def weights(folder):
@@ -68,8 +68,8 @@ def test_too_few_rows_is_said(tiny_model, tmp_path):
 
 def test_the_best_adapter_is_kept_beside_the_last(tiny_model, tmp_path, monkeypatch):
     accuracies = iter([0.9, 0.2, 0.6, 0.3])
-    monkeypatch.setattr(Examiner, "accuracy", lambda _: next(accuracies))
-    monkeypatch.setattr(holdout, "CHOOSING_SHARE", 2.0)  # every second step
+    monkeypatch.setattr(verdict.HeldOut, "validation_accuracy", lambda _: next(accuracies))
+    monkeypatch.setattr(verdict, "VALIDATION_SHARE", 2.0)  # every second step
 
     def train(name, steps):
         return rlpr_lite.train(
@@ -130,5 +130,7 @@ HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100
     ],
 )
 def test_alerts(later, accuracies, expected):
-    found = alerts([HEALTHY] * 5 + [HEALTHY | later] * 10, dict(enumerate(accuracies)), Settings())
+    found = alerts(
+        [HEALTHY] * 5 + [HEALTHY | later] * 10, dict(enumerate(accuracies)), Settings().part(Limits), teaches=True
+    )
     assert {alert.name: alert.stop for alert in found} == expected

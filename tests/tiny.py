@@ -9,9 +9,11 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoModelForCausalLM, GenerationConfig, PreTrainedTokenizerFast
 
-from rlpr_lite.prepare import prepare
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.config import Settings
+from rlpr_lite.recipe import Recipe
 from rlpr_lite.records import Problem
-from rlpr_lite.run import RunFolder
+from rlpr_lite.runs.folder import RunFolder
 
 FAMILIES = ["llama", "qwen2", "qwen3", "gemma2", "gemma3_text", "mistral", "phi3", "gpt2"]
 PROBLEMS = [
@@ -101,12 +103,29 @@ def build(family, folder, stops=20, **changes):
     return folder
 
 
+def recipe(**changes):
+    return Settings().part(Recipe, **{"lr": 1e-3} | changes)
+
+
+class Loaded:
+    """A sampler's methods, with all that it was made from."""
+
+    def __init__(self, prepared, placement=None):
+        self.settings, self.template = prepared.settings, prepared.template
+        self.policy = prepared.load(placement or prepared.placed())
+        self.recipe = self.settings.part(Recipe, lr=self.settings.lr or 1e-3)
+        self._sampler = prepared.sampler(self.policy)
+
+    def __getattr__(self, name):
+        return getattr(self._sampler, name)
+
+
 def sampler(folder, trained=True, pack=False, **options):
     """With `trained`, the adapter is random, so that the policy differs from its base. A GPU does not `pack`."""
     options = {"dtype": "float32", "device": "cpu", "max_new_tokens": 20, "rank": 4} | options
     prepared = prepare(folder, options)
     placement = prepared.placed(samples=None)
-    loaded = prepared.load(replace(placement, plan=replace(placement.plan, pack=pack and placement.plan.pack)))
+    loaded = Loaded(prepared, replace(placement, plan=replace(placement.plan, pack=pack and placement.plan.pack)))
     if trained:
         disturb(loaded.policy)
     return loaded

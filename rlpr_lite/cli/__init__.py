@@ -7,7 +7,8 @@ from typing import NoReturn
 
 import typer
 
-from rlpr_lite.cli import ask, check, compare, data, evaluate, export, report, score, train
+from rlpr_lite.cli import ask, check, compare, data, eval, export, report, score, train
+from rlpr_lite.cli.allocator import reuse_freed_memory
 from rlpr_lite.cli.console import Messages, errors
 from rlpr_lite.cli.text import plain
 from rlpr_lite.errors import UserError, is_out_of_memory
@@ -20,7 +21,7 @@ app = typer.Typer(
 )
 for command in (check.check, train.train, report.report, ask.ask, export.export):
     app.command(rich_help_panel="From questions to a model")(command)
-for command in (data.data, evaluate.eval, compare.compare, score.score):
+for command in (data.data, eval.eval, compare.compare, score.score):
     app.command(rich_help_panel="A closer look")(command)
 
 
@@ -28,6 +29,7 @@ def main() -> None:
     logger = logging.getLogger("rlpr_lite")
     logger.handlers, logger.propagate = [Messages()], False
     logger.setLevel(logging.INFO)
+    reuse_freed_memory()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     try:
         sys.exit(app(prog_name="rlpr-lite", standalone_mode=False))

@@ -13,7 +13,7 @@ from rlpr_lite.cli.console import Counter, errors
 from rlpr_lite.cli.text import plain
 
 if TYPE_CHECKING:
-    from rlpr_lite.training.metrics import StepReport
+    from rlpr_lite.runs.metrics import StepReport
 
 _FIGURES = (
     ("reward", "reward", ".3f"),
@@ -61,11 +61,11 @@ def _figures(report: "StepReport") -> list[tuple[str, str]]:
 
 def _sample(report: "StepReport") -> RenderableType:
     group = report.groups[0]
-    rollout, score = max(zip(group.rollouts, group.scores, strict=True), key=lambda pair: pair[1].reward)
+    rollout, reward = max(zip(group.rollouts, group.rewards, strict=True), key=lambda pair: pair[1])
     lines = (
         ("question", rollout.problem.question),
         ("reference", " | ".join(rollout.problem.answers)),
-        (f"best response ({score.reward:.2f})", rollout.text),
+        (f"best response ({reward:.2f})", rollout.text),
     )
     return Group(*(Text.assemble((f"{name} ", "bold"), plain(_shortened(text))) for name, text in lines))
 

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import typer
 
-from rlpr_lite.backend import import_unsloth
 from rlpr_lite.config import ALL, Settings, flag, given, help_text, value_type
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, or a model, adapter or run folder.")]
@@ -47,6 +46,8 @@ def training_options(options: dict[str, Any], config: Path | None) -> dict[str, 
     """Checked before torch loads, and with unsloth imported before transformers is."""
     options = given(options, ALL, config)
     if options.get("backend") == "unsloth":
+        from rlpr_lite.model.unsloth_import import import_unsloth
+
         import_unsloth()
     return options
 

@@ -15,7 +15,7 @@ from rlpr_lite.cli.text import plain
 from rlpr_lite.config import SCORE_OPTIONS
 
 if TYPE_CHECKING:
-    from rlpr_lite.quality import RewardQuality
+    from rlpr_lite.commands.common.quality import RewardQuality
 
 
 @with_settings(SCORE_OPTIONS)

@@ -59,7 +59,7 @@ def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]
             "r tells right from wrong",
             "unknown" if trial.reward_auc is None else f"ROC-AUC {trial.reward_auc:.2f}",
         ),
-        ("groups with usable spread", f"{trial.usable:.0%}"),
+        ("groups whose rewards differ", f"{trial.usable:.0%}"),
         ("responses", f"{base.mean_tokens:.0f} tokens; {base.cut_off:.0%} cut off"),
         ("references", "{} tokens, at most {}".format(*data.reference_tokens)),
         ("near-duplicate rows", f"{data.duplicates:,}"),

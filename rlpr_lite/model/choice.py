@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from rlpr_lite.model.engine import Engine
-from rlpr_lite.model.fast import FastEngine
+from rlpr_lite.model.fast.engine import FastEngine
+from rlpr_lite.model.fast.network import Network
 from rlpr_lite.model.memory import Plan
-from rlpr_lite.model.network import Network
 from rlpr_lite.model.stock import StockEngine
 from rlpr_lite.records import Request, Span, Tokens
 

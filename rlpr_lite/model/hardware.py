@@ -1,10 +1,8 @@
 """The device that a model runs on: what it can compute, and how much memory it has."""
 
-import ctypes
 import functools
 import gc
 import math
-import platform
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -96,14 +94,6 @@ def used_bytes(device: torch.device) -> int:
     if device.type == "mps":
         return torch.mps.driver_allocated_memory()
     return psutil.Process().memory_info().rss
-
-
-def reuse_freed_memory() -> None:
-    """glibc hands large freed blocks back to the system, and each step then pays to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
 
 
 def release_memory() -> None:

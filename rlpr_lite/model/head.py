@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from rlpr_lite.model.linear import Packed
+from rlpr_lite.model.fast.linear import Packed
 from rlpr_lite.records import Request
 
 Project = Callable[[Tensor], Tensor]  # [tokens, features] → [tokens, vocabulary]

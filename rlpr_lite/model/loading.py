@@ -1,5 +1,7 @@
 """Weights and adapter, through transformers, bitsandbytes and peft."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,16 +11,16 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig
 from transformers.pytorch_utils import Conv1D
 
-from rlpr_lite.config import Settings
+from rlpr_lite.config import ModelOptions
 from rlpr_lite.errors import UserError
-from rlpr_lite.model.hardware import choose_device, reuse_freed_memory
+from rlpr_lite.model.hardware import choose_device
 from rlpr_lite.model.planner import Placement
 from rlpr_lite.model.source import ModelSource, loading_errors
 
 LORA_ALPHA = 32  # fixed, so that the best learning rate depends little on the rank
 
 
-def load_model(source: ModelSource, settings: Settings, placement: Placement) -> Any:
+def load_model(source: ModelSource, options: ModelOptions, placement: Placement) -> Any:
     """With its adapter. For training, one that has none gets a new one."""
     model = load_base(source, choose_device(placement.card.kind), placement.dtype, placement.plan.four_bit)
     trainable = bool(placement.work.trained)
@@ -27,14 +29,14 @@ def load_model(source: ModelSource, settings: Settings, placement: Placement) ->
     if not trainable:
         return model
     config = LoraConfig(
-        r=settings.rank,
+        r=options.rank,
         lora_alpha=LORA_ALPHA,
         target_modules="all-linear",
         task_type="CAUSAL_LM",
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
     )
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
+        torch.manual_seed(options.seed)
         return get_peft_model(model, config, revision=source.revision)
 
 
@@ -48,10 +50,18 @@ def unwrapped(model: Any) -> Any:
     return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
+@contextmanager
+def without_progress_bars() -> Iterator[None]:
+    """Those of transformers itself. A download still shows its own."""
+    earlier = transformers.logging.set_tqdm_hook(lambda bar, given, named: bar(*given, **named | {"disable": True}))
+    try:
+        yield
+    finally:
+        transformers.logging.set_tqdm_hook(earlier)
+
+
 def load_base(source: ModelSource, device: torch.device, dtype: torch.dtype, four_bit: bool) -> Any:
     options = {}
-    if device.type == "cpu":
-        reuse_freed_memory()
     if four_bit and not source.quantisation:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
@@ -59,9 +69,8 @@ def load_base(source: ModelSource, device: torch.device, dtype: torch.dtype, fou
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
         )
-    transformers.logging.disable_progress_bar()
     capped = getattr(source.config.get_text_config(), "attn_logit_softcapping", None)
-    with loading_errors(source.base):
+    with loading_errors(source.base), without_progress_bars():
         model, report = AutoModelForCausalLM.from_pretrained(
             source.base,
             revision=source.revision,

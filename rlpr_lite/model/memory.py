@@ -44,6 +44,7 @@ class Work:
     length: int  # of a prompt, its response and the reference after it
     sampled: int  # responses
     trained: int = 0  # responses in one update
+    response: int = 0  # the part of `length` that a smaller budget would save
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
-from rlpr_lite.config import Settings
+from rlpr_lite.config import ModelOptions
 from rlpr_lite.errors import UserError
+from rlpr_lite.model.fast.linear import can_pack
 from rlpr_lite.model.hardware import GB, Card, choose_dtype
-from rlpr_lite.model.linear import can_pack
 from rlpr_lite.model.memory import Plan, Shape, Work
 from rlpr_lite.model.source import ModelSource, loading_errors
 
@@ -62,33 +62,33 @@ class Placement:
         return "; ".join([*parts, "up to {peak_gb:.1f} GB in all."]).format(**facts)
 
 
-def place(source: ModelSource, settings: Settings, card: Card, work: Work) -> Placement:
+def place(source: ModelSource, options: ModelOptions, card: Card, work: Work) -> Placement:
     """16 bits if that leaves room to work, else 4. What cannot fit is refused."""
     if source.loaded is not None:  # its owner may change it, so no copy of its weights is kept
         dtype = source.loaded.get_input_embeddings().weight.dtype
-        return Placement(card, dtype, 0, _plan(source, settings, card, dtype, 0, rank=0), work)
-    if source.quantisation and settings.four_bit is not None and settings.four_bit != source.is_four_bit:
+        return Placement(card, dtype, 0, _plan(source, options, card, dtype, 0, rank=0), work)
+    if source.quantisation and options.four_bit is not None and options.four_bit != source.is_four_bit:
         raise UserError(f"{source.base} is quantised already. Give the model that it was made from, or drop the flag.")
     if work.trained and (method := source.quantisation.get("quant_method", "bitsandbytes")) != "bitsandbytes":
         raise UserError(f"{source.base} is quantised with {method}, which cannot be trained. Give the original model.")
-    dtype = choose_dtype(settings.dtype, card, source.config.model_type)
+    dtype = choose_dtype(options.dtype, card, source.config.model_type)
     quantisable, others = _count_weights(source)
 
     def placed(four_bit: bool) -> Placement:
         weights = int(
             quantisable * (_NF4_BYTES if four_bit else _stored_bytes(source, dtype)) + others * dtype.itemsize
         )
-        plan = _plan(source, settings, card, dtype, weights, settings.rank if work.trained else 0)
+        plan = _plan(source, options, card, dtype, weights, options.rank if work.trained else 0)
         copies = (3.5 if work.trained else 2) * plan.shape.projection_weights * dtype.itemsize
         pack = can_pack(card.kind, dtype) and not (four_bit or source.quantisation) and copies <= plan.budget
         return Placement(card, dtype, weights, replace(plan, pack=pack, four_bit=four_bit), work)
 
     whole, small = placed(False), placed(True)
     can_quantise = not source.quantisation and card.kind != "mps"
-    cramped = settings.four_bit is None and can_quantise and not _is_roomy(whole, settings)
-    chosen = small if source.is_four_bit or settings.four_bit or cramped else whole
+    cramped = options.four_bit is None and can_quantise and not _is_roomy(whole, options)
+    chosen = small if source.is_four_bit or options.four_bit or cramped else whole
     if not chosen.fits:
-        remedy = "Add --four-bit" if can_quantise and small.fits else _remedy(chosen, settings, quantisable + others)
+        remedy = "Add --four-bit" if can_quantise and small.fits else _remedy(chosen, quantisable + others)
         raise UserError(
             f"{source.base} needs {chosen.peak / GB:.1f} GB{' even in 4 bits' * chosen.plan.four_bit}, "
             f"and the {card.name} has {card.free / GB:.1f} GB free. {remedy}."
@@ -96,10 +96,10 @@ def place(source: ModelSource, settings: Settings, card: Card, work: Work) -> Pl
     return chosen
 
 
-def _plan(source: ModelSource, settings: Settings, card: Card, dtype: torch.dtype, weights: int, rank: int) -> Plan:
+def _plan(source: ModelSource, options: ModelOptions, card: Card, dtype: torch.dtype, weights: int, rank: int) -> Plan:
     room = max(card.free - weights, 0)
     usual = room * (0.5 if card.kind == "cpu" else 0.9)  # other programs need the main memory too
-    budget = min(settings.memory * GB, room) if settings.memory else usual
+    budget = min(options.memory * GB, room) if options.memory else usual
     return Plan(Shape.of(source.config), dtype.itemsize, card.kind, rank, int(budget))
 
 
@@ -117,17 +117,17 @@ def _stored_bytes(source: ModelSource, dtype: torch.dtype) -> float:
     return source.quantisation.get("bits", 8) / 8 if source.quantisation else dtype.itemsize
 
 
-def _is_roomy(placement: Placement, settings: Settings) -> bool:
-    if settings.memory or placement.card.kind == "cpu":  # small waves are asked for, or cost less than 4 bits do
+def _is_roomy(placement: Placement, options: ModelOptions) -> bool:
+    if options.memory or placement.card.kind == "cpu":  # small waves are asked for, or cost less than 4 bits do
         return placement.fits
     rows = min(placement.work.sampled, _ENOUGH_ROWS)
     return placement.fits and placement.plan.wave_rows(rows, placement.work.length) == rows
 
 
-def _remedy(placement: Placement, settings: Settings, parameters: int) -> str:
-    tokens, work = settings.max_new_tokens, placement.work
+def _remedy(placement: Placement, parameters: int) -> str:
+    tokens, work = placement.work.response, placement.work
     while (tokens := tokens // 2) >= _SHORTEST_RESPONSE:
-        if replace(placement, work=replace(work, length=work.length - settings.max_new_tokens + tokens)).fits:
+        if replace(placement, work=replace(work, length=work.length - work.response + tokens)).fits:
             return f"It would fit with --max-new-tokens {tokens}"
     billions = 0.9 * parameters * placement.card.free / placement.peak / 1e9
     return f"A model of up to about {billions:.2g}B parameters would fit"

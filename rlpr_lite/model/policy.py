@@ -1,13 +1,13 @@
-"""A loaded model with its adapter."""
+"""A loaded model with its adapter. Its processes share out the work, and each gets all the results."""
 
 import logging
 import random
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from peft import PeftModel
@@ -15,28 +15,73 @@ from peft.tuners.lora import LoraLayer
 from peft.utils.integrations import dequantize_module_weight
 from torch import Tensor
 
-from rlpr_lite.config import Settings
+from rlpr_lite.config import ModelOptions
 from rlpr_lite.model.choice import choose_engine
-from rlpr_lite.model.engine import Engine
+from rlpr_lite.model.engine import Engine, Reading, Wave
 from rlpr_lite.model.loading import load_model, unwrapped
 from rlpr_lite.model.planner import Placement
+from rlpr_lite.model.processes import ONE_PROCESS, ProcessGroup
 from rlpr_lite.model.source import ModelSource
 from rlpr_lite.model.unsloth_engine import load_with_unsloth
+from rlpr_lite.records import Span, Tokens
 
 logger = logging.getLogger("rlpr_lite")
 
 _LAYERS_SIZED = 31
+T = TypeVar("T")
+R = TypeVar("R")
+# (which targets, their log-probabilities, their entropies) → their share of the loss, and any sums to report
+LossAndSums = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class Policy:
-    def __init__(self, model: Any, tokenizer: Any, engine: Engine, fresh: bool) -> None:
+    def __init__(self, model: Any, tokenizer: Any, engine: Engine, fresh: bool, processes: ProcessGroup) -> None:
         """`fresh` says that the model without its adapter is the one that the user started from."""
-        self.model, self.tokenizer, self.engine = model, tokenizer, engine
+        self.model, self.tokenizer, self.engine, self.processes = model, tokenizer, engine, processes
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
         self._fresh = fresh
         self._start = {} if fresh else self.copy_weights()
         self.inner = unwrapped(model)
         self.device: torch.device = self.inner.device
+
+    def in_waves(self, work: Callable[[Sequence[T]], list[R]], rows: Sequence[T], length: int) -> Iterable[R]:
+        """A result for each row, of at most `length` tokens. `work` gets as many as fit in one `wave`."""
+        return self.processes.map(lambda own: self.engine.in_waves(work, own, length), rows)
+
+    def wave(self, prompts: Sequence[Tokens], room: int) -> AbstractContextManager[Wave]:
+        return self.engine.wave(prompts, room)
+
+    def read(self, spans: Sequence[Span]) -> list[Reading]:
+        return list(self.processes.map(self.engine.read, spans))
+
+    def backward(self, spans: Sequence[Span], loss: LossAndSums, temperature: float) -> list[float]:
+        """Set the gradient of `loss`, which numbers the targets of all spans in a row. Gives its sums' totals."""
+        share = self.processes.share(range(len(spans)))
+        first = sum(len(span.targets) for span in spans[: share[0]]) if share else 0
+        sums: list[Tensor] = []
+
+        def own_loss(targets: Tensor, log_probs: Tensor, entropies: Tensor) -> Tensor:
+            value, parts = loss(targets + first, log_probs, entropies)
+            sums.append(parts)
+            return value
+
+        def attempt() -> Tensor:
+            """From zero, as a try that ran out of memory leaves part of its gradient. One buffer makes one message."""
+            sums.clear()
+            self.model.zero_grad()
+            sizes = [weight.numel() for weight in self.weights.values()]
+            gradient = torch.zeros(sum(sizes), device=self.device)
+            for weight, part in zip(self.weights.values(), gradient.split(sizes), strict=True):
+                weight.grad = part.view_as(weight)
+            if share:
+                self.engine.backward([spans[index] for index in share], own_loss, temperature)
+            return gradient
+
+        with self.processes.failing_together():
+            gradient = self.engine.retrying(attempt)
+        self.processes.add_up(gradient)
+        totals = self.processes.gather(torch.stack(sums).sum(0).tolist() if sums else [])
+        return [sum(column) for column in zip(*filter(None, totals), strict=True)]
 
     @contextmanager
     def as_started(self) -> Iterator[None]:
@@ -86,14 +131,16 @@ class Policy:
         self.tokenizer.save_pretrained(folder)
 
 
-def load_policy(source: ModelSource, settings: Settings, placement: Placement) -> Policy:
+def load_policy(
+    source: ModelSource, options: ModelOptions, placement: Placement, processes: ProcessGroup = ONE_PROCESS
+) -> Policy:
     training = bool(placement.work.trained)
     if source.loaded is None:
         logger.info("%r\nLoading %s.", placement, source.adapter or source.base)
-    if settings.backend == "unsloth" and training:
+    if options.backend == "unsloth" and training:
         with redirect_stdout(sys.stderr):  # its banners
-            model, engine = load_with_unsloth(source, settings, placement)
+            model, engine = load_with_unsloth(source, options, placement)
     else:
-        model = load_model(source, settings, placement) if source.loaded is None else source.loaded
+        model = load_model(source, options, placement) if source.loaded is None else source.loaded
         engine = choose_engine(unwrapped(model), placement.plan, source.tokenizer)
-    return Policy(model, source.tokenizer, engine, fresh=source.adapter is None or not training)
+    return Policy(model, source.tokenizer, engine, fresh=source.adapter is None or not training, processes=processes)

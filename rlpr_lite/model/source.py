@@ -1,4 +1,4 @@
-"""What MODEL names: a hub model, a model folder, a PEFT adapter or a run folder. Loads no weights."""
+"""What MODEL names: a hub model, a model folder or a PEFT adapter. Loads no weights."""
 
 import json
 from collections.abc import Iterator
@@ -18,7 +18,6 @@ from transformers.models.auto.modeling_auto import (
 from transformers.utils import cached_file
 
 from rlpr_lite.errors import UserError
-from rlpr_lite.run import model_of_run
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
     if name.startswith(("/", ".", "~")) and not Path(name).expanduser().is_dir():
         raise UserError(f"There is no model folder at {name}. Check the path, or give a hub name like owner/model.")
     if Path(name).expanduser().is_dir():
-        name = model_of_run(Path(name).expanduser().resolve())
+        name = str(Path(name).expanduser().resolve())
     with loading_errors(name):
         adapter_file = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False)
     base, adapter = name, None

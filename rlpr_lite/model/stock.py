@@ -12,7 +12,7 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 from rlpr_lite.model import head
 from rlpr_lite.model.engine import Engine, Watch, Wave
 from rlpr_lite.model.memory import Plan
-from rlpr_lite.model.network import checkpointed, without_dropout
+from rlpr_lite.model.modes import checkpointed, without_dropout
 from rlpr_lite.records import Completion, Request, Span, Tokens
 
 

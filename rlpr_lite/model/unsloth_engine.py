@@ -18,8 +18,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
-from rlpr_lite.backend import import_unsloth
-from rlpr_lite.config import Settings
+from rlpr_lite.config import ModelOptions
 from rlpr_lite.errors import UserError
 from rlpr_lite.model import head
 from rlpr_lite.model.choice import probe_spans, tolerance
@@ -30,6 +29,7 @@ from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.planner import Placement
 from rlpr_lite.model.source import ModelSource, loading_errors
 from rlpr_lite.model.stock import StockEngine
+from rlpr_lite.model.unsloth_import import import_unsloth
 from rlpr_lite.records import Span, Tokens
 
 
@@ -75,9 +75,9 @@ class UnslothEngine(StockEngine):
             yield batch, torch.cat([row[-len(spans[index].targets) :] for index, row in zip(batch, rows, strict=True)])
 
 
-def load_with_unsloth(source: ModelSource, settings: Settings, placement: Placement) -> tuple[Any, Engine]:
+def load_with_unsloth(source: ModelSource, options: ModelOptions, placement: Placement) -> tuple[Any, Engine]:
     loader = import_unsloth().FastLanguageModel
-    expected = _in_a_plain_process(source, settings, placement)
+    expected = _in_a_plain_process(source, options, placement)
     with loading_errors(source.base):
         model, _ = loader.from_pretrained(
             source.adapter or source.base,
@@ -92,10 +92,10 @@ def load_with_unsloth(source: ModelSource, settings: Settings, placement: Placem
     if source.adapter is None:
         model = loader.get_peft_model(
             model,
-            r=settings.rank,
+            r=options.rank,
             lora_alpha=LORA_ALPHA,
             target_modules="all-linear",
-            random_state=settings.seed % 2**32,
+            random_state=options.seed % 2**32,
         )
     # The adapter must load anywhere, on the model that the user named.
     model.active_peft_config.base_model_name_or_path, model.active_peft_config.revision = source.base, source.revision
@@ -114,8 +114,8 @@ def _probed(engine: Engine, source: ModelSource) -> list[float]:
     return [value for reading in engine.read(probe_spans(source.tokenizer)) for value in reading.log_probs]
 
 
-def _in_a_plain_process(source: ModelSource, settings: Settings, placement: Placement) -> list[float]:
-    job = pickle.dumps((source, settings, placement, choose_device(placement.card.kind).index))
+def _in_a_plain_process(source: ModelSource, options: ModelOptions, placement: Placement) -> list[float]:
+    job = pickle.dumps((source, options, placement, choose_device(placement.card.kind).index))
     done = subprocess.run([sys.executable, "-m", __name__], input=job, capture_output=True)
     if done.returncode:
         cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
@@ -124,8 +124,8 @@ def _in_a_plain_process(source: ModelSource, settings: Settings, placement: Plac
 
 
 if __name__ == "__main__":
-    source, settings, placement, index = pickle.load(sys.stdin.buffer)
+    source, options, placement, index = pickle.load(sys.stdin.buffer)
     if index is not None:
         torch.cuda.set_device(index)
-    plain = unwrapped(load_model(source, settings, placement))
+    plain = unwrapped(load_model(source, options, placement))
     print(json.dumps(_probed(StockEngine(plain, placement.plan), source)))

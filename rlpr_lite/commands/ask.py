@@ -1,0 +1,64 @@
+"""`ask`: one question, asked as in training."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.config import ASK_OPTIONS, given
+from rlpr_lite.errors import UserError
+from rlpr_lite.model.hardware import releasing_memory
+from rlpr_lite.records import Problem, Tokens
+from rlpr_lite.rollout import seed_for
+from rlpr_lite.runs.folder import inherited_settings
+
+OnText = Callable[[str, str], None]  # "base" or "trained", and that model's response so far
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    answer: str | None
+    base: "Reply | None" = None  # with `compare`, that of the model without its adapter
+
+    def _repr_html_(self) -> str:
+        from rlpr_lite.commands.report import parts
+
+        return str(parts.replies([("Base", self.base), ("Trained", self)] if self.base else [("", self)]))
+
+
+@releasing_memory
+def ask(
+    model: str | Path,
+    question: str,
+    *,
+    system: str | None = None,
+    compare: bool = False,
+    on_text: OnText | None = None,
+    **options: Any,
+) -> Reply:
+    """The model's reasoning and answer. It takes the likeliest tokens, unless you give a temperature."""
+    if not question.strip():
+        raise UserError("The question is empty. Give it in quotes after the model.")
+    usual = {"temperature": 0.0} | inherited_settings(Path(model).expanduser(), "max_new_tokens")
+    prepared = prepare(model, usual | given(options, ASK_OPTIONS))
+    if compare and prepared.source.adapter is None:
+        raise UserError(f"{model} has no adapter, so there is no base to compare it with. Give a run folder.")
+    (problem,) = prepared.fitting([Problem(question.strip(), (), system)]).values()
+    policy, base = prepared.load(prepared.placed([problem])), None
+    sampler, seed = prepared.sampler(policy), seed_for(prepared.settings.seed, "ask")
+
+    def reply(side: str) -> Reply:
+        def watch(tokens: Tokens) -> None:
+            if on_text is not None:
+                on_text(side, prepared.template.text(tokens).rstrip("\ufffd"))  # a character may be half written
+
+        ((rollout,),) = sampler.groups([problem], [seed], 1, answer=True, watch=watch)
+        watch(rollout.completion.tokens)
+        return Reply(rollout.text, rollout.answer)
+
+    if compare:
+        with policy.as_started():
+            base = reply("base")
+    return replace(reply("trained"), base=base)

@@ -1,0 +1,151 @@
+"""`check`: a trial on a sample of the data, to say whether training is likely to help and what it will cost."""
+
+import random
+import re
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from rlpr_lite import rewards
+from rlpr_lite.commands.common.grading import Grader
+from rlpr_lite.commands.common.measure import OnProgress, result_of
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.commands.common.quality import reward_quality
+from rlpr_lite.commands.common.training import trainer_for
+from rlpr_lite.config import ALL, GraderOptions, Limits, columns, flag, given
+from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.advice import Cost, DataFacts, Trial, commonest_share, findings, outlook, remarks
+from rlpr_lite.evaluation.results import Result, summarise
+from rlpr_lite.evaluation.split import count_duplicates
+from rlpr_lite.loop import State, Trainer
+from rlpr_lite.model.hardware import GB, named_card, releasing_memory
+from rlpr_lite.model.planner import Placement
+from rlpr_lite.reader import Source, read_problems
+from rlpr_lite.recipe import scored_group
+from rlpr_lite.records import Problem, Rollout
+from rlpr_lite.rollout import longest_reference, seed_for
+from rlpr_lite.template import Template
+
+USABLE_STD = 0.01
+EVALUATION_SHARE = 0.2
+_ROWS_LOOKED_AT = 2000  # for facts about the references
+
+
+@dataclass(frozen=True)
+class Check:
+    outlook: str  # likely, uncertain or unlikely to help
+    advice: list[str]
+    command: str
+    trial: Trial
+    data: DataFacts
+    cost: Cost
+
+    def __repr__(self) -> str:
+        table = "\n".join(f"{name:31}{value}" for name, value in findings(self.trial, self.data, self.cost))
+        return "\n\n".join([table, *self.advice, self.command])
+
+
+def plan(
+    model: str | Path, data: Source, *, card: str | None = None, config: str | Path | None = None, **options: Any
+) -> Placement:
+    """How `train` would fit this machine, or an absent `card` such as "t4" or "24" (GB). Loads no weights."""
+    options = given(options, ALL, config)
+    absent = None if card is None else named_card(card)
+    problems = read_problems(data, **columns(options))
+    prepared = prepare(model, options | {"backend": "transformers"}, training=True)
+    return prepared.placed(list(prepared.fitting(problems).values()), None, absent)
+
+
+@releasing_memory
+def check(
+    model: str | Path,
+    data: Source,
+    *,
+    rows: int = 24,
+    config: str | Path | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Check:
+    """Try `rows` questions with the settings that `train` would use. Nothing is written."""
+    options = given(options, ALL, config)
+    if rows < 1:
+        raise UserError(f"--rows is {rows}, but must be at least 1.")
+    problems = read_problems(data, **columns(options))
+    prepared = prepare(model, options | {"num_processes": 1}, training=True)
+    settings, problems = prepared.settings, list(prepared.fitting(problems).values())
+    sample = random.Random(settings.seed).sample(problems, min(len(problems), max(rows, _ROWS_LOOKED_AT)))
+    grader = Grader(settings.part(GraderOptions))
+    mix = rewards.reward_mix(settings.reward, grader if settings.judge else None)
+    placement = prepared.placed(problems, samples=None)
+    policy = prepared.load(placement)
+    trainer = trainer_for(prepared, policy, prepared.recipe(policy), problems, mix)
+
+    facts = _data_facts(prepared.template, problems, sample)
+    trial = _trial(trainer, grader, sample[:rows], on_progress)
+    cost = _cost(trainer, settings.part(Limits), settings.holdout != 0, placement)
+    likelihood, reason = outlook(trial, facts)
+    if trial.often_cut_off and 4 * settings.max_new_tokens <= (prepared.source.context_length or 2**31):
+        options["max_new_tokens"] = 2 * settings.max_new_tokens
+    return Check(likelihood, [reason, *remarks(trial, facts)], _command(model, data, options), trial, facts, cost)
+
+
+def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequence[Problem]) -> DataFacts:
+    def gives_answer_away(problem: Problem) -> bool:
+        patterns = (rf"(?<![a-z0-9.]){re.escape(answer)}(?![a-z0-9]|[.,]\d)" for answer in problem.answers)
+        return not problem.choices and any(re.search(each, problem.question, re.IGNORECASE) for each in patterns)
+
+    lengths = [longest_reference(template, problem) for problem in sample]
+    return DataFacts(
+        rows=len(problems),
+        reference_tokens=(round(median(lengths)), max(lengths)),
+        duplicates=count_duplicates(problems),
+        given_away=fmean(map(gives_answer_away, sample)),
+        commonest_answer=commonest_share(sample),
+    )
+
+
+def _trial(trainer: Trainer, grader: Grader, problems: Sequence[Problem], on_progress: OnProgress | None) -> Trial:
+    sampler, recipe = trainer.sampler, trainer.recipe
+    seeds = [seed_for(trainer.seed, "check", number) for number in range(len(problems))]
+    groups = []
+    results: list[Result] = []
+    labelled: list[tuple[Rollout, None, bool]] = []
+    for rollouts in sampler.groups(problems, seeds, recipe.group_size, sampler.baselines(problems), answer=True):
+        grades = grader(rollouts)
+        groups.append(scored_group(recipe, rollouts, trainer.mix.rewards(recipe, rollouts)))
+        results.append(result_of(str(len(results)), rollouts, grades, {}))
+        labelled += [(each, None, grade) for each, grade in zip(rollouts, grades, strict=True) if grade is not None]
+        if on_progress is not None:
+            on_progress("Trying questions", len(groups), len(problems))
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    return Trial(
+        base=summarise(results),
+        r=fmean(rollout.r for rollout in rollouts),
+        r_base=fmean(rollout.r_base for rollout in rollouts),
+        lifted=fmean(rollout.r > rollout.r_base for rollout in rollouts),
+        usable=fmean(group.reward_std >= USABLE_STD for group in groups),
+        reward_auc=reward_quality(recipe, labelled).auc.get("r"),
+    )
+
+
+def _cost(trainer: Trainer, limits: Limits, evaluates: bool, placement: Placement) -> Cost:
+    """By timing the first step. It changes the adapter in memory, so it comes last."""
+    started = time.perf_counter()
+    trainer.step(State())
+    seconds = time.perf_counter() - started
+    minutes = min(filter(None, (limits.minutes, limits.step_limit and limits.step_limit * seconds / 60)))
+    minutes /= 1 - EVALUATION_SHARE * evaluates
+    return Cost(seconds, minutes, placement.peak / GB)
+
+
+def _command(model: str | Path, data: Source, options: Mapping[str, Any]) -> str:
+    sources = data if isinstance(data, list) else [data]
+    files = [str(each) for each in sources] if isinstance(sources[0], str | Path) else ["DATA"]
+    words = ["rlpr-lite", "train", str(model), *files]
+    for name, value in options.items():
+        words += [flag(name if value else f"no_{name}")] if isinstance(value, bool) else [flag(name), str(value)]
+    return shlex.join(words)

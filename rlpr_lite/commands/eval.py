@@ -1,0 +1,106 @@
+"""`eval`: a model's accuracy, with every sample saved if that is asked for."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlpr_lite.commands.common.grading import Grader
+from rlpr_lite.commands.common.measure import OnProgress, conditions, measure
+from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.config import EVAL_OPTIONS, GraderOptions, columns, given
+from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.results import Result, Summary, append_results, recover_results, summarise
+from rlpr_lite.model.hardware import releasing_memory
+from rlpr_lite.model.source import ModelSource
+from rlpr_lite.reader import Source, read_problems
+from rlpr_lite.records import Problem
+
+logger = logging.getLogger("rlpr_lite")
+
+DEFAULT_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    summary: Summary
+    results: list[Result]
+
+    @property
+    def accuracy(self) -> float:
+        return self.summary.accuracy
+
+    def __repr__(self) -> str:
+        summary = self.summary
+        return (
+            f"accuracy {summary.accuracy:.1%} (95% CI {summary.low:.1%} to {summary.high:.1%}), "
+            f"{summary.problems} problems × {summary.samples} samples"
+        )
+
+
+@releasing_memory
+def eval(
+    model: str | Path,
+    data: Source,
+    *,
+    out: str | Path | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Measure accuracy. With `out`, every sample is saved there, and an unfinished file is taken up again."""
+    options = given(options, EVAL_OPTIONS)
+    problems = read_problems(data, **columns(options))
+    prepared = prepare(model, options)
+    rows = {str(number): problem for number, problem in prepared.fitting(problems).items()}
+    samples = prepared.settings.samples or DEFAULT_SAMPLES
+    label = {"model": _identity(prepared.source)} | conditions(prepared.settings)
+    grader = Grader(prepared.settings.part(GraderOptions))
+    results = []
+    if out is not None:
+        results = _finished(out, rows, samples, label)
+        append_results(out, [])  # fails now if the file cannot be written
+        grader.keep_judgements_in(Path(f"{out}.judge.sqlite"))
+    done = {result.id for result in results}
+    if left := {name: problem for name, problem in rows.items() if name not in done}:
+        sampler = prepared.sampler(prepared.load(prepared.placed(list(left.values()), samples)))
+        for result in measure(sampler, grader, left, samples, label):
+            results.append(result)
+            if out is not None:
+                append_results(out, [result])
+            if on_progress is not None:
+                on_progress("Evaluating", len(results), len(rows))
+    return Evaluation(summarise(results), results)
+
+
+def _identity(source: ModelSource) -> str:
+    """A folder's weights can change under its name, as when a run goes on."""
+    name = source.adapter or source.base
+    if not Path(name).is_dir():
+        return name
+    digest = hashlib.blake2b(digest_size=6)
+    for file in sorted(Path(name).glob("*.safetensors")):
+        with file.open("rb") as weights:
+            weights.seek(file.stat().st_size // 2)
+            digest.update(weights.read(2**22))
+    return f"{Path(name).name} ({digest.hexdigest()})"
+
+
+def _finished(out: str | Path, rows: Mapping[str, Problem], samples: int, label: Mapping[str, Any]) -> list[Result]:
+    results = recover_results(out)
+    for result in results:
+        problem = rows.get(result.id)
+        same_row = problem is not None and (problem.question, problem.answers) == (
+            result.question,
+            result.answers,
+        )
+        differences = [name for name in label if result.settings.get(name) != label[name]]
+        differences += ["samples"] * (len(result.correct) != samples) + ["data"] * (not same_row)
+        if differences:
+            raise UserError(
+                f"{out} holds an evaluation that differs in {', '.join(differences)}. Choose another --out."
+            )
+    if results:
+        logger.info("%s already has %d of the %d problems.", out, len(results), len(rows))
+    return results

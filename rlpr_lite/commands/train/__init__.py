@@ -1,0 +1,131 @@
+"""`train`: load the model, run the loop, and give the verdict."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from rlpr_lite.commands.common.grading import Grader
+from rlpr_lite.commands.common.measure import OnProgress, conditions
+from rlpr_lite.commands.common.training import trainer_for
+from rlpr_lite.commands.report import framed, report
+from rlpr_lite.commands.train.job import Job, define
+from rlpr_lite.commands.train.supervisor import OnStep, Supervisor
+from rlpr_lite.commands.train.verdict import HeldOut
+from rlpr_lite.config import ALL, GraderOptions, Limits, Settings, given
+from rlpr_lite.evaluation.compare import Comparison, compare
+from rlpr_lite.model.hardware import choose_device, present_card, releasing_memory, weakest
+from rlpr_lite.model.launch import process_group
+from rlpr_lite.model.processes import ProcessGroup
+from rlpr_lite.reader import Source
+from rlpr_lite.rewards import reward_mix
+from rlpr_lite.runs.folder import RunFolder
+from rlpr_lite.runs.interrupts import Interrupts
+from rlpr_lite.runs.writer import RunWriter
+
+logger = logging.getLogger("rlpr_lite")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    verdict: str
+    comparison: Comparison | None = field(repr=False)  # None if no row was held out
+    metrics: list[dict[str, Any]] = field(repr=False)
+
+    @property
+    def adapter(self) -> Path:
+        return RunFolder(self.path).adapter
+
+    @property
+    def report(self) -> Path:
+        return RunFolder(self.path).report
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        return framed(self.report)
+
+
+@releasing_memory
+def train(
+    model: str | Path,
+    data: Source,
+    *,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    resume: bool = False,
+    on_step: OnStep | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Run:
+    """Train a LoRA adapter with RLPR. `options` are the settings of docs/settings.md, and override `config`."""
+    options = given(options, ALL, config)
+    with process_group(options.get("num_processes"), options.get("device", "auto"), f"{__name__}:follow") as processes:
+        if not processes.is_main:
+            return follow(processes)
+        job = processes.once(lambda: define(model, data, out, resume, options | {"num_processes": processes.size}))
+        return _perform(job, processes, on_step, on_progress)
+
+
+def follow(processes: ProcessGroup) -> Run:
+    """The part of every process but the main one."""
+    return _perform(processes.receive(), processes, None, None)
+
+
+def _perform(job: Job, processes: ProcessGroup, on_step: OnStep | None, on_progress: OnProgress | None) -> Run:
+    run, rows, prepared, settings = job.run, job.rows, job.prepared, job.prepared.settings
+    with processes.failing_together():
+        grader = Grader((settings if processes.is_main else Settings()).part(GraderOptions))  # only the main one grades
+        mix = reward_mix(settings.reward, grader if settings.judge else None)
+        mix = replace(mix, functions={name: processes.on_main(each) for name, each in mix.functions.items()})
+        own = present_card(choose_device(settings.device), processes.on_this_machine)
+    # One plan for all, or they would train different models.
+    placement = prepared.placed([*rows.training, *rows.validation, *rows.verdict], None, weakest(processes.gather(own)))
+    with ExitStack() as stack:
+        with processes.failing_together():
+            if processes.is_main:
+                stack.enter_context(job.claimed())
+            policy = prepared.load(placement, processes)
+        recipe, writer, interrupts = prepared.recipe(policy, **job.constants), RunWriter(run, policy), Interrupts()
+        # What was left to us is saved as it came out, for a resumed run and for whatever opens the adapter.
+        saved = asdict(settings) | {"lr": recipe.lr, "four_bit": placement.plan.four_bit}
+        config = job.record | {"settings": saved, "recipe": asdict(recipe), "plan": placement.as_dict()}
+        stack.enter_context(writer.opened(config, settings.track))
+        grader.keep_judgements_in(run.path / "judge.sqlite")
+        count = len(rows.validation) + len(rows.verdict)
+        logger.info("Training on %d rows, with %d held out, in %s.", len(rows.training), count, run.path)
+        trainer = trainer_for(prepared, policy, recipe, rows.training, mix, interrupts.hold)
+        held_out = HeldOut(rows, policy, trainer.sampler, processes.on_main(grader), conditions(settings), on_progress)
+        supervisor = Supervisor(trainer, held_out, writer, interrupts, settings.part(Limits))
+        supervisor.train(on_step)
+        result = _conclude(supervisor, held_out, writer, supervisor.state.drawn * recipe.group_size, settings.samples)
+        processes.once(lambda: report(run.path))
+        return result
+
+
+def _conclude(supervisor: Supervisor, held_out: HeldOut, writer: RunWriter, responses: int, samples: int | None) -> Run:
+    run, policy, chosen = writer.run, held_out.policy, supervisor.progress.best_step or supervisor.state.step
+    writer.adapter(run.path / "last-adapter")
+    if supervisor.best:
+        policy.load_weights(supervisor.best)
+    comparison, verdict = None, "no held-out rows, so whether the model improved is unknown"
+    if held_out.rows.verdict:
+        before, after = held_out.verdict(responses, samples)
+        writer.evaluation("base", before)
+        writer.evaluation("trained", after)
+        comparison = compare(before, after)
+        verdict = f"held-out {comparison.verdict}"
+    remarks = list(held_out.remarks(comparison)) if comparison else []
+    if comparison and comparison.difference.value < 0 and comparison.outcome != "too few rows to tell":
+        remarks.append("Accuracy fell, so adapter/ leaves the model as it was. The trained one is last-adapter/.")
+        policy.restart()
+        chosen = 0
+    for remark in remarks:
+        logger.warning(remark)
+    writer.adapter(run.adapter)
+    summary = {"adapter_step": chosen, "accuracy_by_step": supervisor.progress.accuracies, "remarks": remarks}
+    writer.verdict((comparison.as_dict() if comparison else {}) | summary | {"verdict": verdict})
+    return Run(run.path, verdict, comparison, supervisor.history)

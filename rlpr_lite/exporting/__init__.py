@@ -1,1 +1,0 @@
-"""`export`: a run as a model that other programs load."""

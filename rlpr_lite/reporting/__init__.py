@@ -1,1 +1,0 @@
-"""Runs as HTML. Nothing here imports torch."""

@@ -1,0 +1,176 @@
+"""The run folder."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rlpr_lite.errors import UserError
+
+FORMAT_VERSION = 3
+_LOCK, _PARTIAL = ".lock", ".partial"
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[Path]:
+    """Write a file or folder under another name and rename it, so that a kill leaves no half of it."""
+    partial = path.with_name(path.name + _PARTIAL)
+    try:
+        _remove(partial)
+        yield partial
+        for file in partial.iterdir() if partial.is_dir() else [partial]:
+            if file.is_file():
+                with file.open("rb+") as handle:
+                    os.fsync(handle.fileno())
+        if partial.is_dir():
+            _remove(path)
+        partial.replace(path)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error}. Free some space or mend the folder, then try again.") from error
+    finally:
+        _remove(partial)
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def adapter(self) -> Path:
+        return self.path / "adapter"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    def evaluation(self, side: str) -> Path:
+        """The verdict's samples, of the "base" or the "trained" model."""
+        return self.path / f"eval-{side}.jsonl"
+
+    @property
+    def is_empty(self) -> bool:
+        """Of all but what a run leaves that ended before its first step."""
+        leftovers = {_LOCK, "config.json" + _PARTIAL}
+        if self.config() is not None and not self.lines("metrics.jsonl"):
+            logs = ("config.json", "metrics.jsonl", "samples.jsonl", "judge.sqlite", "tensorboard")
+            leftovers |= {name + ending for name in logs for ending in ("", _PARTIAL)}
+        return not self.path.exists() or (
+            self.path.is_dir() and {each.name for each in self.path.iterdir()} <= leftovers
+        )
+
+    def config(self) -> dict[str, Any] | None:
+        """None if this is not a run folder."""
+        try:
+            config = json.loads((self.path / "config.json").read_text(encoding="utf-8"))
+        except (OSError, ValueError):
+            return None
+        if not isinstance(config, dict) or "format_version" not in config or "settings" not in config:
+            return None
+        if config["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{self.path} was written by a newer rlpr-lite. Upgrade rlpr-lite to open it.")
+        if config["format_version"] == 1:  # it had a constant learning rate, and the arithmetic mean
+            config["settings"] |= {"decay_from_step": 0, "geometric": False}
+        if config["format_version"] <= 2:
+            config["data"]["validation"] = config["data"].pop("choosing")
+            config["recipe"] = {}
+        return config
+
+    def verdict(self) -> dict[str, Any] | None:
+        """None until the run has ended."""
+        path = self.path / "verdict.json"
+        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / _LOCK, timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"Another process is training in {self.path}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def write_json(self, name: str, value: Mapping[str, Any]) -> None:
+        with written_whole(self.path / name) as partial:
+            partial.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+    def append(self, name: str, line: Mapping[str, Any]) -> None:
+        try:
+            with (self.path / name).open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line) + "\n")
+        except OSError as error:
+            raise UserError(f"Cannot write {self.path / name}: {error}. Free some space, then add --resume.") from error
+
+    def lines(self, name: str) -> list[dict[str, Any]]:
+        """The whole lines of a log."""
+        path = self.path / name
+        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+
+    def rewind(self, step: int) -> None:
+        """Forget the steps after a checkpoint: they will be taken again."""
+        for name in ("metrics.jsonl", "samples.jsonl"):
+            kept = [json.dumps(line) + "\n" for line in self.lines(name) if line["step"] <= step]
+            with written_whole(self.path / name) as partial:
+                partial.write_text("".join(kept), encoding="utf-8")
+
+
+def default_folder(model: str | Path, data: object, resume: bool) -> Path:
+    """runs/MODEL-DATA, numbered if it is taken; to resume, the last of those."""
+    names = Path(model).name, Path(data).stem if isinstance(data, str | Path) else "data"
+    first = Path("runs", re.sub(r"[^\w.-]+", "_", "-".join(names)))
+    last = first
+    for number in count(1):
+        path = first if number == 1 else first.with_name(f"{first.name}-{number}")
+        if not path.exists():
+            break
+        last = path
+    return last if resume else path
+
+
+def model_of_run(path: Path) -> str:
+    """A run folder stands for its adapter; any other folder for itself."""
+    run = RunFolder(path)
+    if run.config() is None:
+        return str(path)
+    if not run.adapter.is_dir():
+        raise UserError(f"The run in {path} has no adapter yet. Finish it with the same train command and --resume.")
+    return str(run.adapter)
+
+
+def run_of(path: Path) -> RunFolder | None:
+    """The run that this is, or is an adapter of."""
+    candidates = (RunFolder(path), RunFolder(path.resolve().parent)) if path.is_dir() else ()
+    return next((run for run in candidates if run.config() is not None), None)
+
+
+def inherited_settings(path: Path, *more: str) -> dict[str, Any]:
+    """A trained model is asked in the way that it was trained, and on the same weights."""
+    run = run_of(path)
+    settings = (run.config() or {})["settings"] if run else {}
+    return {name: settings[name] for name in ("template", "prompt_format", "four_bit", *more) if settings.get(name)}

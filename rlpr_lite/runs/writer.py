@@ -1,0 +1,78 @@
+"""All that a run writes. Only the main process writes, and only it needs to see the folder."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec
+
+from rlpr_lite.evaluation.results import Result, append_results
+from rlpr_lite.loop import State
+from rlpr_lite.model.policy import Policy
+from rlpr_lite.runs.checkpoints import Checkpoint, Progress, load_checkpoint, save_checkpoint
+from rlpr_lite.runs.folder import RunFolder, written_whole
+from rlpr_lite.runs.trackers import Trackers, tracking
+
+P = ParamSpec("P")
+
+
+def _on_main_only(method: Callable[Concatenate["RunWriter", P], None]) -> Callable[Concatenate["RunWriter", P], None]:
+    @functools.wraps(method)
+    def guarded(writer: "RunWriter", /, *arguments: P.args, **options: P.kwargs) -> None:
+        if writer.processes.is_main:
+            method(writer, *arguments, **options)
+
+    return guarded
+
+
+class RunWriter:
+    def __init__(self, run: RunFolder, policy: Policy) -> None:
+        self.run, self.processes, self._policy, self._trackers = run, policy.processes, policy, Trackers()
+
+    @contextmanager
+    def opened(self, config: Mapping[str, Any], track: str | None) -> Iterator[None]:
+        if not self.processes.is_main:
+            yield
+            return
+        self.run.write_json("config.json", config)
+        for outdated in (self.run.path / "verdict.json", self.run.report):
+            outdated.unlink(missing_ok=True)
+        with tracking(track, config["settings"], self.run.path) as self._trackers:
+            yield
+
+    def restore(self) -> tuple[Checkpoint, list[dict[str, Any]]]:
+        """The newest checkpoint, or else the start, and the metrics up to it."""
+
+        def read() -> tuple[Checkpoint, list[dict[str, Any]]]:
+            found = load_checkpoint(self.run.checkpoints)
+            checkpoint = found or Checkpoint(State(), Progress(), {"adapter": self._policy.copy_weights()})
+            self.run.rewind(checkpoint.state.step)
+            return checkpoint, self.run.lines("metrics.jsonl")
+
+        return self.processes.once(read)
+
+    @_on_main_only
+    def step(self, metrics: Mapping[str, Any], sample: Mapping[str, Any], accuracy: float | None) -> None:
+        """`accuracy` is that of the weights which sampled this step, if it was measured."""
+        self.run.append("metrics.jsonl", metrics)
+        self.run.append("samples.jsonl", sample)
+        self._trackers.log({**metrics, "held_out_accuracy": accuracy})
+
+    @_on_main_only
+    def checkpoint(self, checkpoint: Checkpoint) -> None:
+        save_checkpoint(self.run.checkpoints, checkpoint)
+        self.adapter(self.run.adapter)
+
+    @_on_main_only
+    def adapter(self, folder: Path) -> None:
+        with written_whole(folder) as partial:
+            self._policy.save(partial)
+
+    @_on_main_only
+    def evaluation(self, name: str, results: Sequence[Result]) -> None:
+        with written_whole(self.run.evaluation(name)) as partial:
+            append_results(partial, results)
+
+    @_on_main_only
+    def verdict(self, verdict: Mapping[str, Any]) -> None:
+        self.run.write_json("verdict.json", verdict)

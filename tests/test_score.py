@@ -1,0 +1,94 @@
+import math
+from statistics import correlation, fmean
+
+import pytest
+import tiny
+from pytest import approx
+from scipy.stats import rankdata
+
+import rlpr_lite
+from rlpr_lite import UserError
+
+OPTIONS = {"dtype": "float32", "device": "cpu"}
+
+
+def test_scores_equal_a_forward_pass_over_the_written_out_text(tiny_model):
+    policy = tiny.sampler(tiny_model()).policy
+    tokenizer = policy.tokenizer
+    request = "Reason step by step, then give only the final answer between <answer> and </answer>."
+    prompt = f"<bos><turn>user\nWhat city?\n\n{request}<end>\n<turn>assistant\n"
+
+    def mean_probability(reasoning):
+        context, reference = (
+            tokenizer.encode(text, add_special_tokens=False) for text in (prompt + reasoning, " Paris or so")
+        )
+        return fmean(map(math.exp, tiny.plain_log_probs(policy.model, context, reference)))
+
+    with policy.model.disable_adapter():
+        r_base = mean_probability("<answer>")
+    scorer = rlpr_lite.Scorer(policy.model, tokenizer)
+    for response, reasoning, well_formed in (
+        ("It is big", "It is big\n\n<answer>", 0),
+        ("It is big <answer>Rome</answer>", "It is big <answer>", 1),
+    ):
+        scored, r = scorer.score("What city?", "Paris or so", response), mean_probability(reasoning)
+        assert (scored.r, scored.r_base) == approx((r, r_base), rel=1e-3)
+        assert scored.reward == approx(0.9 * max(r - r_base, 0) + 0.1 * well_formed, abs=1e-6)
+        assert "".join(text for text, _ in scored.tokens).strip() == "Paris or so"
+
+
+def test_a_loaded_models_updates_move_r_and_not_r_base(tiny_model):
+    policy = tiny.sampler(tiny_model()).policy
+    scorer = rlpr_lite.Scorer(policy.model, policy.tokenizer)
+    before = scorer.score("Why?", "so", "Hmm")
+    tiny.disturb(policy, seed=7)
+    after, fresh = (
+        scorer.score("Why?", "so", "Hmm"),
+        rlpr_lite.Scorer(tiny_model(), **OPTIONS).score("Why?", "so", "Hmm"),
+    )
+    assert after.r != approx(before.r) and after.r_base == approx(fresh.r_base, rel=1e-4)
+    assert all(weight.requires_grad for weight in policy.weights.values())
+
+
+def test_rows_keep_their_order_and_the_best_answer_counts(tiny_model):
+    rows = [{"question": "Why?", "answer": answer, "response": "Hmm"} for answer in ("東京", "4", ["4", "東京"]) * 30]
+    rows.append({"question": "Why?", "answer": "4", "response": ""})
+    scores = rlpr_lite.score(tiny_model(), rows, **OPTIONS)
+    first, second, both = (row.r for row in scores.rows[:3])
+    assert first != approx(second) and both == max(first, second) and scores.quality is None
+    assert [row.r for row in scores.rows[:-1]] == approx([first, second, both] * 30, rel=1e-4)
+    assert scores.rows[-1].r == approx(scores.rows[-1].r_base, rel=1e-4)
+    assert "".join(text for text, _ in scores.rows[0].tokens) == "東京"
+
+
+def test_labels_give_auc_within_each_question(tiny_model):
+    rows = [
+        {"question": f"Why {n}?", "answer": "4", "response": text} for n in range(3) for text in ("a", "4", "c c c")
+    ]
+    r = [row.r for row in rlpr_lite.score(tiny_model(), rows, **OPTIONS).rows]
+    labels = [r[0:3].index(max(r[0:3])), 3 + r[3:6].index(min(r[3:6]))]  # AUC 1, AUC 0, and no right response
+    labelled = [row | {"correct": str(index in labels)} for index, row in enumerate(rows)]
+    scores = rlpr_lite.score(tiny_model(), labelled, **OPTIONS)
+    quality = scores.quality
+    assert quality.questions == 2 and quality.auc["r"] == 0.5
+    assert {"probability", "likelihood", "rule", "majority"} < set(quality.auc)
+    rows = scores.rows
+    for found, values in (
+        (quality.length_correlation, [len(row.rollout.completion.tokens) for row in rows]),
+        (quality.entropy_correlation, [row.entropy for row in rows]),
+    ):
+        ranked = [correlation(rankdata(r[at : at + 3]), rankdata(values[at : at + 3])) for at in (0, 3, 6)]
+        assert found == approx(fmean(ranked)) != 0
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({}, "Row 1 has no response"),
+        ({"response": "a", "correct": "maybe"}, "true or false"),
+        ({"response": "a b " * 900}, "longer than"),
+    ],
+)
+def test_bad_rows_are_named(tiny_model, row, message):
+    with pytest.raises(UserError, match=message):
+        rlpr_lite.score(tiny_model(), [{"question": "Why?", "answer": "4"} | row], **OPTIONS)
