@@ -1,4 +1,3 @@
-import functools
 import gc
 import json
 import logging
@@ -19,9 +18,12 @@ def tiny_model(tmp_path_factory):
     torch.set_num_threads(1)  # tensors this small only lose by more
     gc.freeze()  # each command ends with a collection, which need not look through the libraries
 
-    @functools.cache
+    built = {}
+
     def folder(family="llama", **changes):
-        return tiny.build(family, tmp_path_factory.mktemp(family), **changes)
+        if (key := repr((family, changes))) not in built:
+            built[key] = tiny.build(family, tmp_path_factory.mktemp(family), **changes)
+        return built[key]
 
     return folder
 

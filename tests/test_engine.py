@@ -81,6 +81,20 @@ def test_packed_layers_follow_each_update(tiny_model, family, dtype, tolerance):
         assert_plain(sampler, before, tolerance)
 
 
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("granite", {"logits_scaling": 4.0}),
+        ("granitemoehybrid", {"logits_scaling": 4.0, "layer_types": ["attention"] * 2, "num_local_experts": 0}),
+        ("cohere", {"logit_scale": 0.25}),
+    ],
+)
+def test_scaled_logits_stay_on_the_fast_engine(tiny_model, family, changes):
+    sampler = tiny.sampler(tiny_model(family, **changes))
+    assert isinstance(sampler.policy.engine, FastEngine)
+    assert_plain(sampler, roll_out(sampler))
+
+
 def test_a_small_memory_budget_changes_no_sample(tiny_model):
     roomy, tight = (roll_out(tiny.sampler(tiny_model(), memory=memory)) for memory in (4, 0.0003))
     assert [(each.completion.tokens, each.answer) for each in roomy] == [
@@ -91,7 +105,6 @@ def test_a_small_memory_budget_changes_no_sample(tiny_model):
 @pytest.mark.parametrize(
     ("family", "changes"),
     [
-        ("granite", {"logits_scaling": 4.0}),
         ("bloom", {}),
         ("mamba", {}),
         ("llama4_text", {"attention_chunk_size": 40, "num_local_experts": 2, "intermediate_size_mlp": 48}),

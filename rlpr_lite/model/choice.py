@@ -44,7 +44,7 @@ def choose_engine(model: Any, plan: Plan, tokenizer: Any) -> Engine:
 
 def _checked_fast_engine(model: Any, stock: StockEngine, spans: list[Span]) -> FastEngine:
     config, output = model.config.get_text_config(), model.get_output_embeddings()
-    kinds = set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}
+    kinds = set(getattr(config, "layer_types", None) or ()) - {"attention", "full_attention", "sliding_attention"}
     if kinds:
         raise NotImplementedError(f"it has {min(kinds)} layers")
     if not model.is_backend_compatible():

@@ -26,19 +26,23 @@ class Output:
     def __init__(self, model: Any, pack: bool = False) -> None:
         self._layer = layer = model.get_output_embeddings()
         self._project = Packed([layer.weight], layer.bias) if pack else layer
-        self._softcap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
+        config = model.config.get_text_config()
+        self._softcap = getattr(config, "final_logit_softcapping", None)
+        # Granite divides its logits, and Cohere multiplies them. The engine's first check finds any other way.
+        self._scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
         self.vocabulary: int = layer.out_features
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return self._capped(self._project(hidden.to(self._layer.weight.dtype)))
+        return self._adjusted(self._project(hidden.to(self._layer.weight.dtype)))
 
     def fp32_logits(self, hidden: Tensor) -> Tensor:
         """For rewards: a bf16 logit near 20 is only good to 6% of its probability."""
         hidden, rows, layer = hidden.float(), _FP32_HEAD_ELEMENTS // hidden.shape[-1], self._layer
         logits = torch.cat([F.linear(hidden, part.float()) for part in layer.weight.split(rows)], dim=-1)
-        return self._capped(logits if layer.bias is None else logits + layer.bias)
+        return self._adjusted(logits if layer.bias is None else logits + layer.bias)
 
-    def _capped(self, logits: Tensor) -> Tensor:
+    def _adjusted(self, logits: Tensor) -> Tensor:
+        logits = logits if self._scale == 1 else logits * self._scale
         return logits if self._softcap is None else (logits / self._softcap).tanh() * self._softcap
 
 
