@@ -1,6 +1,8 @@
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 
 from rlpr_lite.evaluation import maths
 from rlpr_lite.evaluation.matching import canonical, extract_answer, matches
+from rlpr_lite.reader.cells import final_answer
 from rlpr_lite.records import Problem
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -39,7 +42,13 @@ tag_soup = st.lists(st.sampled_from(pieces)).map("".join)
         ("<think>\\boxed{1}</think> 2 <answer> 3 </answer>", "3"),
         ("<answer>1</answer> on reflection <answer>2</answer>", "2"),
         ("I will use <answer> tags. <answer>2</answer></answer>", "2"),
-        ("\\boxed{1} then \\boxed{\\frac{1}{2}}</think> 3", "\\frac{1}{2}"),
+        ("\\boxed{1} then \\boxed{\\frac{1}{2}}", "\\frac{1}{2}"),
+        ("<think>\\boxed{1}</think> 3", "3"),
+        ("<think><answer>1</answer></think> So \\boxed{3}", "3"),
+        ("<think>\\boxed{1}</think>\n", "1"),
+        ("so $\\fbox{13}$", "13"),
+        ("so $\\boxed 2$.", "2"),
+        ("I use \\boxed to mark it", None),
         ("\\boxed{\\{1, 2\\}} and \\boxed{3", "\\{1, 2\\}"),
         ("<answer> </answer> \\boxed{4}", "4"),
         ("<think>hm</think> Paris\n", "Paris"),
@@ -98,7 +107,7 @@ CASES = {
          "It is Paris. No, the government actually sits in Lyon these days."],
     ),
     "The Beatles": (["beatles", "the Beatles."], ["The"]),
-    "José Martí": (["Jose Marti"], ["Jose"]),
+    "José Martí": (["josé martí"], ["José", "Jose Marti"]),
     "Virginia": ([], ["West Virginia", "It is West Virginia"]),
     "U.S.A.": (["USA"], []),
     "vitamin A": (["Vitamin a"], ["vitamin", "vitamin B"]),
@@ -126,13 +135,15 @@ CASES = {
     "true": (["True", "yes", "Yes, it is.", "The claim is true."],
              ["no", "not true", "true or false", "Yes, no"]),
     "No": (["false", "No, it isn't."], ["yes", "No idea", "no one knows"]),
-    "[1, 2]": (["[1,2]", "1, 2", "(1.0, 2)", "1 and 2", "x = [1, 2]"], ["[2, 1]", "1", "[1, 2, 3]", "12"]),
+    "[1, 2]": (["[1,2]", "1, 2", "[1.0, 2]", "1 and 2", "x = [1, 2]"], ["(1, 2)", "[2, 1]", "1", "[1, 2, 3]", "12"]),
     '["a b", [0.5, true]]': (["['A b', [1/2, True]]"], ["['a b', [0.5, false]]"]),
     "(b)": (["B", "b) the second"], ["a", "B, C", "(b) or (c)"]),
     "\\frac{a}{b}": (["a/b"], ["b/a"]),
     "2\\sqrt{2}": (["\\sqrt{8}", "$2 \\sqrt 2$", "sqrt(8)", "x = √8"],
                    ["2", "\\sqrt{8} or 3", "\\sqrt{8}, 3"]),
     "x^2 + 2x + 1": (["(x+1)^2", "(x+1)²"], ["x^2 - 2x + 1", "1"]),
+    "0": (["\\cos(\\pi/2)"], ["e^{-50}"]),
+    "\\begin{pmatrix} 1 \\\\ 2 \\end{pmatrix}": (["\\begin{pmatrix}1\\\\2\\end{pmatrix}"], ["1, 2, 3"]),
     "-x": ([], ["x"]),
     "a, b, c": (["A B C"], ["b, a, c"]),
     "x+1": (["1 + x"], ["x-1"]),
@@ -143,6 +154,34 @@ CASES = {
 def test_grades(reference):
     right, wrong = CASES[reference]
     assert [answer for answer in right + wrong if matches(answer, Problem("", (reference,)))] == right
+
+
+TRADES = (Path(__file__).parent / "matching_cases.jsonl").read_text("utf-8").splitlines()  # model-written
+
+
+@pytest.mark.parametrize("case", list(map(json.loads, TRADES)), ids=lambda case: case["reference"])
+def test_grades_across_trades(case):
+    problem = Problem(case["question"], (case["reference"],), choices=tuple(case.get("choices", ())))
+    assert [answer for answer in case["right"] + case["wrong"] if matches(answer, problem)] == case["right"]
+
+
+@seeded
+@given(st.sampled_from(["{}", "It is {}.", "{} mg", "v{}"]), st.text("0123456789", min_size=1, max_size=9), st.data())
+def test_a_changed_digit_is_never_forgiven(frame, digits, data):
+    place = data.draw(st.integers(0, len(digits) - 1))
+    changed = f"{digits[:place]}{(int(digits[place]) + 1) % 10}{digits[place + 1 :]}"
+    assert not matches(frame.format(changed), Problem("", (frame.format(digits),)))
+
+
+def test_a_denial_is_excused_only_where_the_question_has_it():
+    problem = Problem("Of 120 girls, 80 are in the choir. How many are not in it?", ("40",))
+    assert matches("So 120 - 80 = 40 girls are not in the choir.", problem)
+    assert not matches("It is not 40.", problem)
+
+
+@pytest.mark.parametrize(("solution", "answer"), [("So $\\fbox{13}$.", "13"), ("So $\\boxed 2$.", "2")])
+def test_a_reference_is_reduced_to_any_kind_of_box(solution, answer):
+    assert final_answer(solution) == answer
 
 
 def test_any_accepted_answer_is_right():
@@ -175,10 +214,11 @@ def test_copying_the_question_is_not_answering(question, reference, right, wrong
 def test_multiple_choice(answers):
     problem = Problem("Which is hottest?\nA. Mars\nB. Venus\nC. Earth", answers, None, ("Mars", "Venus", "Earth"))
     right = ["B", "b", "(B)", "B.", "B. Venus", "Option B", "The answer is B", "venus",
-             "Venus is hottest", "B Venus", "Venus (B)", "The hottest is B."]  # fmt: skip
+             "Venus is hottest", "B Venus", "Venus (B)", "The hottest is B.", "Antwort: B",
+             "B because Mars is cold", "B. Venus. It is hotter than Mars in every season."]  # fmt: skip
     wrong = ["A", "Mars", "A. Venus", "B. Mars", "A or B", "B, C", "B. Venus C. Earth", "Venus, Mars",
              "not B", "A is B", "It is not option B", "B) or C)", "D",
-             "A. Mars\nB. Venus\nC. Earth", "Venus (A)"]  # fmt: skip
+             "A. Mars\nB. Venus\nC. Earth", "Venus (A)", "Not: B", "A because B", "B. Actually C"]  # fmt: skip
     assert [answer for answer in right + wrong if matches(answer, problem)] == right
 
 
@@ -196,14 +236,17 @@ def test_canonical_groups_equal_answers_only():
         ["13", "6 + 7 = 13", "13 apples", "The total is 13 apples."],
         ["-13"],
         ["12 or 13"],
-        ["The Café", "cafe."],
+        ["The Café", "café."],
         ["yes", "True"],
         ["[1, 2]", "[1.0,2]"],
         ["x + 1", "x+1"],
         ["x - 1"],
         ["A", "(a)"],
         ["Apollo 13"],
-        ["13 March"],
+        ["13 March", "March 13th"],
+        ["120/80"],
+        ["90/60"],
+        ["(1, 2)"],
     ]
     keys = [{canonical(answer) for answer in group} for group in groups]
     assert [len(group) for group in keys] == [1] * len(groups)
@@ -219,11 +262,11 @@ def test_runaway_maths_is_wrong_and_later_answers_are_still_graded_off_the_main_
         assert list(pool.map(matches, ["2\\sqrt{3}", "3\\sqrt{2}"], [problem] * 2)) == [True, False]
 
 
-def test_plain_answers_start_no_maths():
+def test_plain_answers_load_no_heavy_library():
     script = (
         "import sys; from rlpr_lite.evaluation import matching as m\n"
         "for text in ('Paris', '12 or 13', '1/3', 'x-ray'):\n"
         "    m.matches(text, m.Problem('', ('Rome', '5', 'T-shirt', 'AC/DC')))\n"
-        "print(bool(m.maths._workers), 'sympy' in sys.modules)"
+        "print(bool(m.maths._workers), 'sympy' in sys.modules, 'pint' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "False"]
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False"] * 3

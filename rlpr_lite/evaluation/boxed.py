@@ -1,9 +1,11 @@
-"""LaTeX's \\boxed{…}, in references and in responses."""
+"""LaTeX's \\boxed{…}, \\fbox{…} and \\boxed 2, in references and in responses."""
 
 import re
 from typing import NamedTuple
 
-_BRACES = re.compile(r"\\boxed\s*\{|\\.|[{}]")
+_BRACES = re.compile(
+    r"\\(?:boxed|fbox)(?:(?P<box>\s*\{)| *(?P<bare>-?\d+(?:[.,/]\d+)*|(?<= )[A-Za-z])(?=[.,]?(?:[\s$]|$)))|\\.|[{}]"
+)
 
 
 class Box(NamedTuple):
@@ -20,7 +22,9 @@ def boxes(text: str) -> list[Box]:
     opened: list[int | None] = []  # for each open brace, the box that it opens
     depth = 0
     for brace in _BRACES.finditer(text):
-        if brace[0].startswith("\\boxed"):
+        if brace["bare"]:
+            found.append(Box(*brace.span("bare"), depth > 0))
+        elif brace["box"]:
             opened.append(len(found))
             found.append(Box(brace.end(), None, depth > 0))
             depth += 1

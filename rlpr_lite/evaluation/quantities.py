@@ -1,115 +1,174 @@
-"""Numbers in text: reading them, and finding the one that an answer settles on."""
+"""Numbers, units and dates in text: reading them, and finding the number that an answer settles on."""
 
+import math
 import re
-from dataclasses import dataclass
+from datetime import datetime
 from fractions import Fraction
-from itertools import pairwise
+from functools import cache, lru_cache
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
 
-from rlpr_lite.evaluation.wording import MONTHS
+import dateutil.parser
 
-_SMALL = (
-    "zero|one|two|three|four|five|six|seven|eight|nine|ten|"
-    "eleven|twelve|thirteen|fourteen|fifteen|sixteen|seventeen|eighteen|nineteen"
+from rlpr_lite.evaluation.wording import GLUE, in_digits, words
+
+_MONTH = r"(?:(?:jan|febr?)(?:uary)?|mar(?:ch)?|apr(?:il)?|(?-i:May)|june?|july?|aug(?:ust)?|oct(?:ober)?"
+_MONTH += r"|(?:sept?|nov|dec)(?:ember)?)\b"
+_DAY = r"(?:[0-2]?\d|3[01])(?:st|nd|rd|th)?\b"
+_MOMENT = re.compile(
+    rf"(?<![\w.:])(?:(?P<date>(?:{_DAY} (?:of )?{_MONTH}|{_MONTH}\.? {_DAY})(?:,? \d{{4}}\b)?)"
+    r"|\d\d?(?::\d\d){0,2} ?[ap]\.?m\b|\d\d?(?::\d\d){1,2})(?![:.,]?\d)",
+    re.IGNORECASE,
 )
-_TENS = "twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety"
-_SPELLED = re.compile(rf"\b(?:({_TENS})(?:[- ]({_SMALL}))?|({_SMALL}))\b")
-_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "万": 10**4}
-_UNIT_NAMES = (
-    "%/percent °/degree $/dollar/usd €/euro £/gbp cent mm/millimeter/millimetre cm/centimeter/centimetre "
-    "m/meter/metre km/kilometer/kilometre inch/inche ft/foot/feet yard mi/mile mg/milligram g/gram "
-    "kg/kilogram lb/pound oz/ounce ml/milliliter/millilitre l/liter/litre mph s/sec/second min/minute "
-    "h/hr/hour day week month year"
-)
-_UNITS = {name: names.split("/")[0] for names in _UNIT_NAMES.split() for name in names.split("/")}
-_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+"
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6, "crore": 10**7}
+_SCALES |= {"billion": 10**9, "bn": 10**9, "trillion": 10**12, "万": 10**4, "亿": 10**8}
+_SIGNS = {"$": "dollar", "usd": "dollar", "€": "euro", "eur": "euro", "£": "pound", "gbp": "pound", "%": "percent"}
+_FACTOR = r"(?:square |cubic |degrees? (?=[CFcf](?:elsius|ahrenheit|\b)))?(?:[%‰$€£]|°[CF]?|[^\W\d_]+)(?:\^-?\d)?"
 _NUMBER = re.compile(
-    r"(?<![a-z\d^])(?<![a-z]-)(?P<minus>-|minus |negative )?(?P<currency>[$€£¥] ?)?(?P<late_minus>-)?"
-    rf"(?:(?P<whole>\d+) (?=\d+/\d))?(?P<digits>{_DIGITS})(?: ?/ ?(?P<divisor>(?=[0.]*[1-9])(?:{_DIGITS})))?"
-    r"(?:(?:e| ?(?:[x×*]|\\times|\\cdot) ?10\^\{?)(?P<exponent>[-+]?\d{1,3})(?!\d)\}?)?(?:st|nd|rd|th)?"
-    rf"(?: ?(?P<scale>{'|'.join(_SCALES)}))?(?:(?P<gap>[ -]?)(?P<unit>[%°]|[^\W\d_]+)(?:\^\d)?)?"
+    r"(?<![A-Za-z\d^])(?<![A-Za-z]-)(?P<minus>-|(?i:minus|negative) )?\+?(?P<currency>(?:[$€£¥₹]|USD|EUR|GBP) ?)?"
+    r"(?P<late_minus>-)?(?:(?P<whole>\d+) (?=\d+/\d))?"
+    r"(?P<digits>(?P<grouped>[1-9]\d{0,2}(?:[, ]\d{3})+(?!\d))(?:\.\d+)?|\d+(?:[.,]\d+)?|\.\d+)"
+    r"(?: ?/ ?(?P<divisor>[1-9]\d*))?(?:(?:[eE]| ?(?:[x×*]|\\times|\\cdot) ?10\^\{?)(?P<power>[-+]?\d{1,3})(?!\d)\}?)?"
+    rf"(?P<ordinal>(?:st|nd|rd|th)\b)?(?: ?(?P<scale>(?i:{'|'.join(_SCALES)}))(?![a-z]))?"
+    rf"(?:(?P<gap>[ -]?)(?!(?:{'|'.join(filter(str.isalpha, GLUE))}|minus|negative|per) )(?P<unit>{_FACTOR}))?"
+    rf"(?P<rate>(?:(?:/| per )(?:{_FACTOR})){{0,3}})"
 )
-_CALCULATION = re.compile(r"[\\^√π<>≤≥]|\d!\S|\b(?:pi|sqrt|squared|cubed|half|thirds?|plus|times)\b")
-_ONLY_A_JOINT = re.compile(r"(?:[\W\d]|and|to|x|和)*")
+# With "#" for the number: what makes it a bound, or part of a calculation.
+_QUALIFIED = re.compile(
+    r"\b(?:than|least|most|up to|under|over|above|below|before|after|until|within|beyond|almost|nearly|between"
+    r"|exceed\w*|(?:short|shy|excess|upwards|root|half|third|quarter) of|twice|double|plus|times) #"
+    r"|# (?:and (?:over|under|above|below|up|a half)|squared|cubed|factorial|plus|hal[fv]|quarters? of|\w+illion|pi\b)"
+    r"|[\\^√π<>≤≥]|\bsqrt|# [-+*/×÷]|[-+*/×÷] ?#",
+    re.IGNORECASE,
+)
+_HARMLESS = GLUE | {"about", "approximately", "around", "exactly", "only", "just", "total", "equals", "~"}
 
 
-@dataclass(frozen=True)
-class Quantity:
+class Quantity(NamedTuple):
     value: Fraction
-    unit: str  # a known unit's short name, or else the word after the number, or ""
+    unit: str  # as written, or ""
 
-    @property
-    def has_known_unit(self) -> bool:
-        return self.unit in _UNITS
+    def answers(self, reference: "Quantity", question: str) -> bool:
+        """Whether it is the same number, and of the same unit if both have one."""
+        if self.unit and reference.unit:
+            unit, _, period = self.unit.rpartition("/")
+            is_asked = unit and re.search(rf"\b(?:per|each|every|an?) {re.escape(period)}", question)
+            units = (self.unit, unit) if is_asked else (self.unit,)  # $5 is "$5 per day" if asked what a day costs
+            return _close(self.value, reference.value) and any(_same_unit(each, reference.unit) for each in units)
+        implied = chain(("", *_SIGNS.values()), map(_name, words(question)))
+        if _name(reference.unit) not in implied and not _measure(reference.unit):
+            return False  # 3 is not "3 Musketeers"
+        shares = [each.value / 100 if _name(each.unit) == "percent" else each.value for each in (self, reference)]
+        return _close(self.value, reference.value) or _close(*shares)
 
-    def equals(self, other: "Quantity") -> bool:
-        if self.has_known_unit and other.has_known_unit:
-            return self.unit == other.unit and _close(self.value, other.value)
-        shares = [each.value / 100 if each.unit == "%" else each.value for each in (self, other)]
-        return _close(self.value, other.value) or _close(*shares)
+
+def in_iso(text: str) -> str:
+    """With ISO 8601 for dates that name their month, and for times. A date with no year gets the year 4."""
+
+    def iso(found: re.Match[str]) -> str:
+        try:
+            moment = dateutil.parser.parse(found[0], default=datetime(4, 1, 1))
+        except ValueError:
+            return found[0]
+        return str(moment.date() if found["date"] else moment.time())
+
+    return _MOMENT.sub(iso, text)
 
 
 def rounded_places(value: Fraction) -> int | None:
     """The decimal places of a value that is precise enough to stand for a longer one, as 3.14 is."""
-    places = next((places for places in range(20) if round(value, places) == value), 0)
+    places = next((places for places in range(20) if 10**places % value.denominator == 0), 0)
     return places if places >= 2 and abs(value) * 10**places >= 100 else None
 
 
 def _close(a: Fraction, b: Fraction) -> bool:
-    return a == b or any(
-        (places := rounded_places(short)) and abs(long - short) * 2 * 10**places <= 1
-        for short, long in ((a, b), (b, a))
-    )
+    """Equal, or one rounds the other. One more digit is no proof of rounding: 3.11 and 3.114 may be versions."""
+    for short, long in ((a, b), (b, a)):
+        places = rounded_places(short)
+        if places and abs(long - short) * 2 * 10**places <= 1 and round(long, places + 1) != long:
+            return True
+    return a == b
 
 
 def read_quantity(text: str) -> Quantity | None:
-    """The text as a number with perhaps a unit, if it is nothing more."""
-    found = _NUMBER.fullmatch(_in_digits(text))
-    return _quantity(found) if found else None
+    """The text as a number with perhaps a unit, if it is nothing more. 120/80 is a pair, since it is not 3/2."""
+    found = _NUMBER.fullmatch(in_digits(re.sub(r"(?<=\d) \([a-z ]+\)$", "", text)))
+    if not found or (found["divisor"] and math.gcd(int(re.sub(r"\D", "", found["digits"])), int(found["divisor"])) > 1):
+        return None
+    return _quantity(found)
 
 
 def stated_quantity(answer: str, question: str) -> Quantity | None:
     """The one number in a sentence, passing over those that only repeat the question's."""
-    text = _in_digits(answer)
-    text = re.sub(rf"\b(?:\d\d? (?:{MONTHS})|(?:{MONTHS}) \d\d?),? (?=\d{{4}}\b)", "", text)  # a date's year
+    text = re.sub(r"\b([12]\d{3})-\d\d-\d\d\b", r"\1", answer)  # a date gives its year
+    text = text if re.search(r"\d", text) else in_digits(text)  # beside digits, "one" is seldom the answer
     found = list(_NUMBER.finditer(text))
-    stated = [_quantity(each) for each in found]
-    values = [None if each is None else each.value for each in stated]
-    candidates = set(values)
-    if len(candidates) > 1:
-        given = map(_quantity, _NUMBER.finditer(question.casefold()))
-        candidates -= {each.value for each in given if each}
-    if len(candidates) != 1 or _CALCULATION.search(_NUMBER.sub(_without_digits, text)):
+    stated = {each: _quantity(each) for each in [each for each in found if not each["ordinal"]] or found}
+    if len({each and each.value for each in stated.values()}) > 1:
+        given = {each and each.value for each in map(_quantity, _NUMBER.finditer(in_digits(question)))}
+        stated = {match: each for match, each in stated.items() if (each and each.value) not in given}
+    if len({each and each.value for each in stated.values()}) != 1:
         return None
-    for index, (left, right) in enumerate(pairwise(found)):
-        joined = _ONLY_A_JOINT.fullmatch(text[left.end("digits") : right.start("digits")])
-        if joined and candidates.intersection(values[index : index + 2]):
-            return None  # it is part of a list, a range or a sum
-    return stated[values.index(candidates.pop())]
+    for left, right in pairwise(found):
+        between = text[left.end("digits") : right.start("digits")]
+        if (left in stated or right in stated) and re.fullmatch(r"(?:[\W\d]|and|to|x|和)*", between):
+            return None  # it is part of a list, a range, an address or a sum
+    match, quantity = stated.popitem()
+    return quantity if _stands_alone(match, question) else None
 
 
-def _without_digits(found: re.Match[str]) -> str:
-    return f"0 {'' if found['unit'] == 'times' else found['unit'] or ''}"  # "5 times" is a count
-
-
-def _in_digits(text: str) -> str:
-    """Lower case, with number words as digits unless there are digits: "one" is often no number."""
-
-    def value(found: re.Match[str]) -> str:
-        tens = 10 * (_TENS.split("|").index(found[1]) + 2) if found[1] else 0
-        return str(tens + _SMALL.split("|").index(found[2] or found[3] or "zero"))
-
-    text = text.casefold()
-    return text if re.search(r"\d", text) else _SPELLED.sub(value, text)
+def _stands_alone(number: re.Match[str], question: str) -> bool:
+    """Whether nothing around a number changes it, and what leads up to it is known, or is an English clause."""
+    before, unit = number.string[: number.start()], number["unit"] or ""
+    if not number["gap"] and re.fullmatch(r"\w+" if number["currency"] else "[abknxyzBKM]", unit):
+        return False  # 5x is algebra, and 5k a thousand times more
+    lead, asked = words(before), words(question.lower())
+    if lead and f"{lead[-1].lower()} how " in question.lower():  # "Within how many days?"
+        before = ""
+    if _QUALIFIED.search(f"{before}# {unit.partition('^')[0]}{number.string[number.end() :]}".replace("#  ", "# ")):
+        return False
+    if not lead or lead[-1].lower() in _HARMLESS.union(asked) or re.search(rf"(?i)(?:[:.]|\b{_MONTH}) ?$", before):
+        return True
+    is_english = not {"the", "is", "how", "what", "he", "she", "they"}.isdisjoint(map(str.lower, lead + asked))
+    return len(lead) > 1 and lead[-1].islower() and is_english
 
 
 def _quantity(found: re.Match[str]) -> Quantity | None:
-    word = found["unit"] or ""
-    word = word.removesuffix("s") if len(word) > 2 else word
-    is_algebra = word.isascii() and word and not found["gap"] and word not in _UNITS  # as in 2x
-    if is_algebra or re.fullmatch(MONTHS, word) or len(found[0]) > 200:
+    digits = re.sub("[, ]", "", found["digits"]) if found["grouped"] else found["digits"].replace(",", ".")
+    if re.match(r"0\d", digits) or len(found[0]) > 200:  # 007 is a code
         return None
-    value = Fraction(found["digits"].replace(",", "")) / Fraction((found["divisor"] or "1").replace(",", ""))
-    value += int(found["whole"] or 0)
-    value *= Fraction(10) ** int(found["exponent"] or 0) * _SCALES.get(found["scale"], 1)
-    unit = (found["currency"] or "").strip() or _UNITS.get(word, word)
+    value = Fraction(digits) / int(found["divisor"] or 1) + int(found["whole"] or 0)
+    value *= Fraction(10) ** int(found["power"] or 0) * _SCALES.get((found["scale"] or "").lower(), 1)
+    unit = ((found["currency"] or "").strip() or found["unit"] or "") + found["rate"].replace(" per ", "/")
     return Quantity(-value if found["minus"] or found["late_minus"] else value, unit)
+
+
+def _name(unit: str) -> str:
+    return _SIGNS.get(unit.lower()) or re.sub(r"[A-Za-z]{4,}", lambda word: word[0].lower().removesuffix("s"), unit)
+
+
+def _same_unit(a: str, b: str) -> bool:
+    """By name. A rate may also go by its size, since mph is not named "mile / hour"; but a gray is no sievert."""
+    if _name(a) == _name(b):
+        return True
+    first, second = _measure(a), _measure(b)
+    return bool(first and second and (first[0] == second[0] or ("/" in a + b and first[1] == second[1])))
+
+
+@cache
+def _registry() -> Any:
+    import pint
+
+    return pint.UnitRegistry()
+
+
+@lru_cache(maxsize=4096)
+def _measure(unit: str) -> tuple[str, str] | None:
+    """A unit's full name and its size in base units, if Pint knows it."""
+    unit = re.sub(r"(?:degrees? |°)([CFcf])\w*", lambda scale: f"°{scale[1].upper()}", unit)
+    registry = _registry()
+    try:
+        one = registry.Quantity(1, re.sub(r"[A-Za-z]{5,}", lambda word: word[0].lower(), unit))
+        return str(one.units), f"{one.to_root_units():.9e}"
+    except Exception:  # Pint evaluates the text, and lets out errors of many kinds
+        return None

@@ -1,109 +1,153 @@
 """Free text: its words, and whether a sentence gives a reference as its one answer."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
-from itertools import pairwise
+from functools import lru_cache
+
+from text_to_num import alpha2digit
 
 from rlpr_lite.records import Problem
 
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: a character counts as a word
-MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
-MOST_NEW_WORDS = 10  # in the sentence around the reference, besides the question's own
 
-_ARTICLES = {"a", "an", "the"}
-_JOINTS = {"and", "but", "also", "then"}
-_GLUE = _ARTICLES | set(
-    "is are was were be been has have had it its he she they his her their this that there i we think "  # noqa: SIM905
-    "of in on at by to for from with as so therefore thus answer final correct called named known "
-    "答 案 是 的 为 在 え は で す".split()
+_COPULAS = {"is", "are", "was", "were", "has"}
+_PLACES = {"in", "on", "at", "for", "from", "during"}
+_LINKS = _COPULAS | _PLACES | {"by", "as", "called", "named"}
+_JOINTS = {"and", "but", "also", "then", ","}
+_PRONOUNS = {"it", "he", "she", "they", "i", "we", "you"}
+GLUE = {*_LINKS, *_JOINTS, *_PRONOUNS, *"()答案是的为在えはです"} | set(
+    "a an the be been have had will would its his her their it's this that that's there think of to with so "  # noqa: SIM905
+    "therefore thus answer final correct known name label category".split()
 )
 _DOUBT = re.compile(
-    r"\b(?:or|either|neither|nor|not|no(?![.\w])|never|none|cannot|\w+n['’]t|maybe|perhaps|possibly|might|"
-    r"except|unless|than|versus|vs|wrong|incorrect|false|unknown|unsure|wait|at (?:least|most))\b"
-    r"|[?≠±]|!=|\\(?:neq?|pm)\b|或|不|没|还是|可能|または|ない",
+    r"\b(?:or|either|neither|nor|not|no(?![.\w])|never|none|cannot|\w+n['’]t|maybe|perhaps|possibly|might|could|"
+    r"unlikely|doubt|doubtful|except|unless|instead|versus|vs|(?:wrong|incorrect|false)\w*|unknown|unsure|wait"
+    r"|actually)\b|[?≠±]|!=|\\(?:neq?|pm)\b|或|不|没|还是|可能|または|ない",
     re.IGNORECASE,
 )
-_WORD = re.compile(
-    rf"[{UNSPACED}]|(?:(?<!\w)-)?\d+(?:\.\d+)?"
-    rf"|(?:(?![{UNSPACED}])(?:[^\W\d_]|[\u0900-\u0963\u0966-\u0dff]))+(?:[+#]+|(?<=\b[ABO])-(?!\w))?"
-)  # \w lacks the vowel signs of Indic scripts; C++, C# and O- keep their signs
-_SENTENCE_END = re.compile(r"(?<!\b[A-Z])(?<!\b(?:Mr|Dr|St|Jr|No))(?<!\bMrs)[.!]\s+|[\n。;]+")
+# All that is known not to matter. Every other character is part of a word, or a word by itself.
+_SPELLINGS = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (r"""(?<!\w)["'“‘«]([^"“”«»]{1,200}?)["'”’»](?!\w)""", r"\1"),
+        (r"(?<=\b[A-Z])\.(?=[A-Z]\b)|(?<=\d),(?=\d{3}\b)|(?<=\d)(?:st|nd|rd|th)\b", ""),
+        (r"(?<=[^\W\d_])[-_](?=[^\W_])|(?<=\d)[-_](?=[^\W\d_])|(?:[.:;]|(?<=\w\w)!){1,3}(?!\S)|。", " "),
+        (r"’", "'"),
+        (r"(?<=\d) to (?=\d)", "-"),
+        (r"&(?<!&&)(?!&)", " and "),
+        (r"\bper ?cent\b", "%"),
+    )
+]
+_WORD = re.compile(  # \w lacks combining accents and the vowel signs of Indic scripts
+    rf"[{UNSPACED}]|\d+(?:\.\d+)*|(?<!\S)-[a-zA-Z]\b"
+    rf"|(?:(?![{UNSPACED}])(?:[^\W\d_]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])|(?<=\w)'(?=\w))+|\S"
+)
+_SENTENCE_END = re.compile(r"(?<!\b[A-Za-z])(?<!\b(?:Mr|Dr|St|Jr|No))(?<!\bMrs)[.!]\s+|[\n。]+|; ")
+_REMARK = re.compile(
+    r",? (?:because|since)\b|, (?:which|who|where|as|also known as|[a-z]+ed (?:by|in|on)|[a-z]+ing the)\b"
+)
 
 
-def words(text: str) -> list[str]:
-    """The words in their own case, without accents or punctuation."""
-    text = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text)))
-    text = re.sub(r"['’](?=\w)|(?<=\b[A-Z])\.(?=[A-Z]\b)|(?<=\d),(?=\d{3}\b)|(?<=\d)(?:st|nd|rd|th)\b", "", text)
-    return _WORD.findall(text.replace("&", " and "))
+def in_digits(text: str) -> str:
+    """With digits for English number words, but for those that text2num misreads: "5 million", "hundreds"."""
+    parts = re.split(r"(?i)(\d[ -]\w+|\b(?:hundred|thousand|[mb]illion)s\b|(?<=one) second|[\ud800-\udfff])", text)
+    return "".join(part if index % 2 else alpha2digit(part, "en", 0) for index, part in enumerate(parts))
+
+
+@lru_cache(maxsize=1024)
+def words(text: str) -> tuple[str, ...]:
+    """The words and signs, in their own case."""
+    for pattern, replacement in _SPELLINGS:
+        text = pattern.sub(replacement, text)
+    return tuple(_WORD.findall(text))
+
+
+def _folded(word: str) -> str:
+    """In lower case, unless it is a symbol whose case is its meaning: Co, NaCl, AABB, -D."""
+    plain = word.islower() or word.isupper() or word.replace("'", "").istitle() or re.search("[a-z]{3}", word)
+    common = word.lower() in GLUE or word.lower() in ("no", "or", "up", "ok")
+    is_symbol = not plain or re.fullmatch(r"(?i)..|(?:(.)\1++)+", word)
+    return word if is_symbol and not common else word.casefold().replace("'", "")
 
 
 def key_words(text: str) -> list[str]:
-    """Lower-case words without articles."""
-    return [word.casefold() for word in _without_articles(words(text))]
+    """What two spellings of one phrase share."""
+    found = words(in_digits(re.sub(r"(?i)^an? (?=\w\w)", "", text)))  # elsewhere, as in "vitamin A", it is a letter
+    return [_folded(word) for word in found if word.lower() not in (",", "the")]
 
 
-def _without_articles(found: Sequence[str]) -> list[str]:
-    # In "vitamin A" and "a, b, c" the letter is no article.
-    pairs = pairwise([*found, ""])
-    return [word for word, following in pairs if word.casefold() not in _ARTICLES or len(following) < 2]
+def doubts(text: str, given: str = "") -> bool:
+    """Whether the text hedges or denies. A denial that it takes from `given`, such as "not prime", is neither."""
+    phrases = (" ".join(text[found.start() :].split()[:2]).rstrip(".,").lower() for found in _DOUBT.finditer(text))
+    return not all(re.match(r"(?:not?|never|\w+['’]t) ", each) and each in given.lower() for each in phrases)
 
 
-def doubts(answer: str, *given: str) -> bool:
-    """Whether the answer hedges or denies, in words other than those of the `given` texts."""
-    excused = {word.casefold() for text in given for word in _DOUBT.findall(text)}
-    return any(word.casefold() not in excused for word in _DOUBT.findall(answer))
+def claim(answer: str) -> str:
+    """The first sentence without its reason or aside, or "" if a later one does anything but explain it."""
+    first, *later = _SENTENCE_END.split(answer)
+    said = GLUE.union(key_words(first))
+    for sentence in later:
+        found = set(key_words(sentence))
+        explains = len(found - said) > 2 and found & (GLUE - _JOINTS) and not re.match(r" ?\(?\w[.)]", sentence)
+        if (found - said and not explains) or doubts(" ".join(sentence.split()[:3])):
+            return ""
+    first, *reasons = _REMARK.split(first)
+    return "" if any(doubts(" ".join(reason.split()[:2])) for reason in reasons) else first
 
 
 def mentions(text: str, phrase: str) -> bool:
-    return _find(key_words(phrase), key_words(text)) is not None
+    return f" {' '.join(key_words(phrase))} " in f" {' '.join(key_words(text))} "
 
 
 def states(answer: str, reference: str, problem: Problem) -> bool:
-    """Whether the first sentence offers the reference as its one candidate."""
+    """Whether the reference is what is left of the answer, once the sentence around it is taken away."""
     wanted = key_words(reference)
-    claim, *later = _SENTENCE_END.split(answer)
-    said = _without_articles(words(claim))
-    start = _find(wanted, [word.casefold() for word in said])
-    if start is None or _GLUE.issuperset(wanted) or doubts(claim, reference):
+    sentence = claim(answer) if claim(reference) == reference else answer
+    label, colon, labelled = sentence.partition(": ")
+    if colon and not (label.islower() or mentions(label, reference) or doubts(label, problem.question)):
+        sentence = labelled
+    said = words(in_digits(sentence))
+    places = [place for place, word in enumerate(said) if word.lower() not in (",", "the")]
+    spans = (places[start : start + len(wanted)] for start in range(len(places)))
+    span = next((span for span in spans if [_folded(said[place]) for place in span] == wanted), None)
+    if not span or GLUE.issuperset(wanted):
         return False
-    before, found, after = said[:start], said[start : start + len(wanted)], said[start + len(wanted) :]
-    known, allowance = _known_words(reference, problem)
-    new = {word for word in words(answer) if word.casefold() not in known}
-    if _GLUE.isdisjoint(word.casefold() for word in before + after):
-        allowance = 0  # not a sentence, so further words are a list or a longer name
-    if sum(word in new for word in said) > allowance or new & _rivals(before, found, after):
-        return False
-    # A later sentence may explain. One that only swaps in a word or two offers another candidate.
-    return not any(0 < len(new.intersection(words(text))) <= 2 or _retracts(text) for text in later)
+    before, after = said[: span[0]], said[span[-1] + 1 :]
+    is_name = not reference.islower() and not said[span[-1]].islower()
+    doubted = doubts(" ".join((*before, "#", *after)), problem.question)
+    return not doubted and _only_frames(before, after, _known_words(reference, problem), is_name)
 
 
-def _rivals(before: list[str], found: list[str], after: list[str]) -> set[str]:
-    """The words that stand where another candidate would."""
-    before, after = ([word for word in side if word not in _JOINTS] for side in (before, after))
-    parallel = {word for side in (before, after) for lead, word in pairwise(side) if [lead] == before[-1:]}
-    if any(word[0].isupper() for word in found):  # a name: only the sentence's first is credited
-        return {word for word in (*before, *after[:1], *parallel) if not word.islower()}
-    return {*before[-1:], *after[:1], *parallel, *(word for word in before + after if word[0].isupper())}
+def _only_frames(before: Sequence[str], after: Sequence[str], known: set[str], is_name: bool) -> bool:
+    """Whether the words on both sides of an answer neither change it nor offer another."""
+
+    def new(side: Sequence[str]) -> list[str]:
+        return [word for word in side if word.lower() not in GLUE and _stem(word) not in known]
+
+    lead = ["the", "the", *map(str.lower, before)]
+    if lead[-1] not in GLUE and lead[-2] in GLUE - _PRONOUNS:
+        return False  # an adjective, as in "It is West Virginia"
+    echoes = any(word.lower() not in GLUE and _stem(word) in known for word in (*before, *after))
+    if is_name and echoes:  # plain words cannot rival a name, and it may be given a time or a place
+        subject = max((i for i, word in enumerate(before) if word in _LINKS), default=0)
+        end = next((i for i, word in enumerate(after) if word in _PLACES and word != lead[-1]), len(after))
+        after = after if _JOINTS.intersection(after[end:]) else after[:end]
+        after = [word for word in after if not word.islower()]
+    else:
+        subject = next((i for i, word in enumerate(before) if word in _COPULAS), 0)
+    return all(word.islower() for word in new(before[:subject])) and not new((*before[subject:], *after))
 
 
-def _find(wanted: list[str], said: list[str]) -> int | None:
-    is_date = len(wanted) <= 3 and any(re.fullmatch(MONTHS, word) for word in wanted)
-    arrange = sorted if is_date else list  # 4 July is July 4
-    starts = range(len(said) - len(wanted) + 1 if wanted else 0)
-    return next((i for i in starts if arrange(said[i : i + len(wanted)]) == arrange(wanted)), None)
+def _stem(word: str) -> str:
+    return re.sub(r"(?<=\w{3})(?:ing|ed|es|[eds])$", "", word.casefold().removesuffix("'s"))
 
 
-def _known_words(reference: str, problem: Problem) -> tuple[set[str], int]:
-    """The words that cannot be candidates, and how many others a sentence may hold."""
-    asked, allowance = problem.question, MOST_NEW_WORDS
+def _known_words(reference: str, problem: Problem) -> set[str]:
+    """The stems that cannot be rival answers: the question's, unless it shows the candidates."""
+    asked = "" if "_" in reference else problem.question  # the question may hold the rest of a longer label
     if mentions(asked, reference):
-        # The question shows the candidates, so only its asking clause is safe to repeat.
-        clauses = re.findall(r"\b(?:wh(?:o|at|ich|ere|en)|how)\b[^.,:;?\n]*", asked, re.IGNORECASE)
-        asked, allowance = " ".join(text for text in clauses if not mentions(text, reference)), 0
-    return _GLUE.union(_JOINTS, *map(key_words, (asked, *problem.answers))), allowance
-
-
-def _retracts(sentence: str) -> bool:
-    opening = " ".join(sentence.split()[:3])
-    return doubts(opening) or opening.casefold().startswith("actually")
+        asked = re.split(r"(?<!\b[A-Z])[.!?] |\n", asked.rpartition("?")[0])[-1]
+    if mentions(asked, reference):
+        clauses = re.findall(r"(?i)\b(?:wh(?:o|at|ich|ere|en)|how)\b[^,:;]*", asked)
+        asked = " ".join(clause for clause in clauses if not mentions(clause, reference))
+    return {_stem(word) for text in (asked, *problem.answers) for word in words(in_digits(text)) if word[0].isalnum()}

@@ -78,7 +78,7 @@ def final_answer(solution: str) -> str:
     """What follows #### on the last line, or what is boxed, or else all of it."""
     if ending := GSM8K_ENDING.search(solution, solution.rfind("\n") + 1):
         solution = ending[1].strip()
-    if "\\boxed" in solution and (outer := [box for box in boxes(solution) if not box.nested]):
+    if "box" in solution and (outer := [box for box in boxes(solution) if not box.nested]):
         if outer[-1].end is None:
             raise SkipRow("an unclosed \\boxed")
         solution, *others = {solution[box.start : box.end].strip() for box in outer}
