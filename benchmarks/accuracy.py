@@ -13,7 +13,6 @@ from pathlib import Path
 import rivals
 
 import rlpr_lite
-from rlpr_lite.config import Settings
 from rlpr_lite.evaluation.split import overlapping, split_off
 
 RECIPES = {
@@ -78,7 +77,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--samples", type=int, default=2, help="0 to train now and evaluate later")
     parser.add_argument("--greedy", action="store_true", help="evaluate one greedy response, not --samples")
-    parser.add_argument("--max-new-tokens", type=int, default=Settings.max_new_tokens)
+    parser.add_argument("--max-new-tokens", type=int, default=256)
     parser.add_argument("--seed", type=int, default=0, help="of our arms")
     parser.add_argument("--rival-lr", type=float, default=6e-4, help="for sft and trl")
     parser.add_argument("--arms", nargs="*", choices=ARMS, default=ARMS)

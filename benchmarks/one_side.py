@@ -54,6 +54,8 @@ def ours(job, out):
         closing_weight=0,
         reference_weight=0,
         filter=False,
+        template="nothink",
+        min_r=0,
         holdout=0,
         **job["options"],
     )

@@ -12,7 +12,7 @@ from rivals import DEVICE
 
 import rlpr_lite
 from rlpr_lite.commands.common.prepare import prepare
-from rlpr_lite.template import ANSWER, END_ANSWER
+from rlpr_lite.model.splice import ANSWER, END_ANSWER
 
 REASONING_WORDS, BATCH = 10, 50
 
@@ -31,9 +31,9 @@ torch.manual_seed(0)
 checks = []
 for start in range(0, len(prompts), BATCH):
     batch = tokenizer.pad({"input_ids": prompts[start : start + BATCH]}, padding_side="left", return_tensors="pt")
-    output = model.generate(**batch.to(DEVICE), **sampling, max_new_tokens=settings.max_new_tokens)
+    output = model.generate(**batch.to(DEVICE), **sampling, max_new_tokens=prepared.max_new_tokens)
     for tokens in output[:, batch["input_ids"].shape[1] :].tolist():
-        end = next((at for at, token in enumerate(tokens) if token in template.stops), None)
+        end = next((at for at, token in enumerate(tokens) if token in template.chat.stops), None)
         text = tokenizer.decode(tokens[:end]).strip()
         reasons = len(text.partition(ANSWER)[0].split()) >= REASONING_WORDS
         checks.append((reasons, template.is_well_formed(text), end is not None and text.endswith(END_ANSWER)))

@@ -24,9 +24,10 @@ def setting(default: Any, group: str, help: str, **limits: Any) -> Any:
 class Settings:
     steps: int | None = setting(None, EVERYDAY, "Steps to train; 100 if --minutes is not given.", least=1)
     minutes: float | None = setting(None, EVERYDAY, "Minutes to train; evaluation comes on top.", above=0)
-    max_new_tokens: int = setting(
-        256, EVERYDAY, "Longest response; 1,024 for models that think in tags of their own.", least=1
+    max_new_tokens: int | None = setting(
+        None, EVERYDAY, "Longest response; by default a run's own, or taken from the model's lengths.", least=1
     )
+    instruction: str | None = setting(None, EVERYDAY, "Your own words, to follow every question.")
     holdout: int | None = setting(
         None, EVERYDAY, "Rows kept back for the verdict, 0 for none; a quarter, up to 200.", least=0
     )
@@ -47,8 +48,9 @@ class Settings:
     rank: int = setting(16, METHOD, "Rank of a new LoRA adapter.", least=1)
     updates_per_step: int = setting(1, METHOD, "Optimiser updates that share out a step's groups.", least=1)
     entropy_bonus: float = setting(0.001, METHOD, "Weight of the mean token entropy.", least=0)
-    geometric: bool = setting(True, METHOD, "The probability reward takes the geometric mean, not the arithmetic.")
+    geometric: bool = setting(True, METHOD, "r is the answer's probability per word, not the mean over its tokens.")
     debias: bool = setting(True, METHOD, "Subtract r′, the reference's probability with no reasoning.")
+    min_r: float = setting(0.05, METHOD, "A group in which no response reaches this r is not ranked by it.", least=0)
     filter: bool = setting(True, METHOD, "Drop groups whose rewards hardly differ.")
     filter_beta: float = setting(0.5, METHOD, "The filter's threshold, as a share of the usual reward std.", least=0)
     filter_from_step: int = setting(1, METHOD, "The first step at which the threshold applies.", least=1)
@@ -59,8 +61,8 @@ class Settings:
     template: str = setting(
         "auto",
         METHOD,
-        "How reasoning is asked for; auto is think for models with think tags of their own, else nothink.",
-        choices=("auto", "think", "think-user", "nothink"),
+        "How the model is asked; auto is a run's own prompt, or the best of a few that are tried.",
+        choices=("auto", "bare", "nothink", "think", "think-user", "answer", "examples"),
     )
     prompt_format: str = setting(
         "auto",
@@ -149,8 +151,9 @@ def columns(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 ALL = tuple(spec.name for spec in fields(Settings))
-MODEL_OPTIONS = ("template", "prompt_format", "device", "dtype", "four_bit", "memory")
-SCORE_OPTIONS = (*MODEL_OPTIONS, *names_in(DATA), "debias", "close")
+MODEL_OPTIONS = ("template", "instruction", "prompt_format", "device", "dtype", "four_bit", "memory")
+REWARD_OPTIONS = ("reward", "geometric", "debias", "close")
+SCORE_OPTIONS = (*MODEL_OPTIONS, *names_in(DATA), *REWARD_OPTIONS, "recipe")
 EVAL_OPTIONS = (
     *(*MODEL_OPTIONS, *names_in(DATA)),
     *("samples", "max_new_tokens", "temperature", "seed", "judge", "judge_url", "grader"),
@@ -164,6 +167,7 @@ _PAPER = {
     "decay_from_step": 0,
     "filter_from_step": 11,
     "refills": 3,
+    "min_r": 0.0,
     "geometric": False,
     "updates_per_step": 4,
     "close": False,
@@ -179,17 +183,13 @@ _PAPER_BY_FAMILY = {
 }
 
 
-def resolve(options: Mapping[str, Any], family: str, thinks: bool, context_length: int | None) -> Settings:
+def resolve(options: Mapping[str, Any], family: str, context_length: int | None) -> Settings:
     """The user's options, over the recipe's defaults for this model."""
-    defaults: dict[str, Any] = {"max_new_tokens": 1024 if thinks else Settings.max_new_tokens}
+    defaults: dict[str, Any] = {}
     if options.get("recipe") == "paper":
         defaults |= _PAPER | next((own for name, own in _PAPER_BY_FAMILY.items() if family.startswith(name)), {})
-    if context_length is not None:
-        defaults["max_new_tokens"] = min(defaults["max_new_tokens"], context_length // 2)
-    values = defaults | dict(options)
-    if values.get("template", "auto") == "auto":
-        values["template"] = "think-user" if thinks else "nothink"
-    return Settings(**values)
+        defaults["max_new_tokens"] = min(defaults["max_new_tokens"], (context_length or 2**31) // 2)
+    return Settings(**defaults | dict(options))
 
 
 def given(options: Mapping[str, Any], allowed: Collection[str], file: str | Path | None = None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from rlpr_lite import grpo
 from rlpr_lite.model.optimiser import Optimiser, Update
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.recipe import Direct, MovingAverage, Recipe, examples, filtered, scored_group
-from rlpr_lite.records import Baselines, Batch, Group, Problem, Rollout
+from rlpr_lite.records import Batch, Group, Pooled, Problem, Rollout
 from rlpr_lite.rewards import Mix
 from rlpr_lite.rollout import Sampler, seed_for
 
@@ -21,7 +21,7 @@ class State:
     step: int = 0
     drawn: int = 0  # prompts so far, which fixes the order of rows and every seed
     usual_std: MovingAverage = field(default_factory=MovingAverage)  # of a group's rewards
-    baselines: dict[int, Baselines] = field(default_factory=dict)  # by row
+    baselines: dict[int, Pooled] = field(default_factory=dict)  # by row
 
 
 @dataclass(frozen=True)

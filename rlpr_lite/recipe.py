@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, stdev
 
-from rlpr_lite.records import Batch, Example, Group, Problem, Rollout, Span, Splice
+from rlpr_lite.records import Batch, Example, Group, Problem, Rewards, Rollout, Span, Splice
 
-Direct = Callable[[Problem], Splice]  # a problem's reference, straight after its prompt
+Direct = Callable[[Problem, int], Splice]  # one of a problem's accepted answers, straight after its prompt
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Recipe:
     entropy_bonus: float
     geometric: bool
     debias: bool
+    min_r: float
     filter: bool
     filter_beta: float
     filter_from_step: int
@@ -32,6 +33,7 @@ class Recipe:
     closing_weight: float
     reference_weight: float
 
+    direct: bool = False  # the prompt asks for no reasoning, so whatever comes before the answer is none
     format_weight: float = 0.1
     cut_off_share: float = 0.5  # of its lift, for a response that we had to close at the token limit
     repeated_words: int = 10  # a run of so many words, `repeats` times, costs 1
@@ -59,19 +61,24 @@ def advantages(rewards: Sequence[float], epsilon: float) -> list[float]:
     return [0.0 if std < epsilon else (reward - mean) / (std + epsilon) for reward in rewards]
 
 
-def scored_group(
-    recipe: Recipe, rollouts: Sequence[Rollout], weighted: Sequence[tuple[float, Sequence[float | None]]]
-) -> Group:
-    """Each reward of a mix is normalised within the group, and then they are summed by weight."""
-    totals, summed = [0.0] * len(rollouts), [0.0] * len(rollouts)
-    for weight, rewards in weighted:
+def scored_group(recipe: Recipe, rollouts: Sequence[Rollout], mix: Sequence[Rewards]) -> Group:
+    """Each reward of a mix is normalised within the group, and then they are summed by weight.
+
+    Only the ratio of the weights counts, and only for the advantages: the filter sees the largest std of any term.
+    """
+    totals, summed, stds = [0.0] * len(rollouts), [0.0] * len(rollouts), [0.0]
+    # Far from the reference, r differs by noise, and what is left to rank is format and brevity.
+    is_near = max((each.pooled.geometric for one in rollouts for each in one.references), default=0.0) >= recipe.min_r
+    for weight, rewards, reads_reference in mix:
+        share = weight / max(term.weight for term in mix)
         known = {index: float(reward) for index, reward in enumerate(rewards) if reward is not None}
         usual = fmean(known.values()) if known else 0.0
-        totals = [total + weight * known.get(index, usual) for index, total in enumerate(totals)]
-        if len(known) > 1:
+        totals = [total + share * known.get(index, usual) for index, total in enumerate(totals)]
+        if len(known) > 1 and (is_near or not reads_reference):
+            stds.append(stdev(known.values()))
             for index, advantage in zip(known, advantages(list(known.values()), recipe.epsilon), strict=True):
-                summed[index] += weight * advantage
-    return Group(tuple(rollouts), tuple(totals), tuple(summed), stdev(totals))
+                summed[index] += share * advantage
+    return Group(tuple(rollouts), tuple(totals), tuple(summed), max(stds))
 
 
 @dataclass(frozen=True)
@@ -114,7 +121,9 @@ def examples(
         supervised = [example for group in groups for example in _after_reasoning(recipe, group, step)]
         # Where the model still reasons, this would teach it not to, and more groups would then be dropped.
         supervised += [
-            _supervised(direct(group.problem), 0.0, recipe.reference_weight * recipe.group_size, recipe.closing_weight)
+            _supervised(
+                _rewarded(group, direct), 0.0, recipe.reference_weight * recipe.group_size, recipe.closing_weight
+            )
             for group in dropped[number::count]
             if _answers_at_once(recipe, group)
         ]
@@ -140,10 +149,10 @@ def _after_reasoning(recipe: Recipe, group: Group, step: int) -> Iterator[Exampl
     share = min(max(step - recipe.unsupervised_steps, 0) / recipe.rising_steps, 1.0) if waits else 1.0
     closing, taught = share * recipe.closing_weight, share * recipe.reference_weight
     best = [(rollout, rollout.best_reference) for rollout in group.rollouts if rollout.best_reference]
-    total = sum(math.prod(reference.probabilities) for _, reference in best) or 1.0
+    total = sum(reference.pooled.product for _, reference in best) or 1.0
     for rollout, reference in best:
         # Reasoning counts as far as it explains the reference, or the model would learn to ignore it.
-        posterior = len(best) * math.prod(reference.probabilities) / total
+        posterior = len(best) * reference.pooled.product / total
         chose_to_end = rollout.tagged or not rollout.cut_off
         yield _supervised(reference.splice, closing * chose_to_end, taught * posterior, closing * posterior)
 
@@ -154,9 +163,15 @@ def _fine_tuning(recipe: Recipe, group: Group, unsampled: Sequence[Problem], dir
     Only the group's own question teaches the opening: the model may yet choose to reason about the others.
     """
     closing, reference = recipe.closing_weight, recipe.reference_weight
-    own = _supervised(direct(group.problem), closing, 0.0, closing)
-    others = [_supervised(direct(problem), 0.0, reference, min(closing, reference)) for problem in unsampled]
+    own = _supervised(_rewarded(group, direct), closing, 0.0, closing)
+    others = [_supervised(direct(problem, 0), 0.0, reference, min(closing, reference)) for problem in unsampled]
     return Batch([own, *others], _tokens([group]), on_policy=False, unsampled_rows=len(others))
+
+
+def _rewarded(group: Group, direct: Direct) -> Splice:
+    """The accepted answer that earned the group's highest r, with no reasoning."""
+    best = max(group.rollouts, key=lambda rollout: rollout.r)
+    return direct(group.problem, best.references.index(best.best_reference) if best.best_reference else 0)
 
 
 def _supervised(splice: Splice, opening: float, reference: float, ending: float) -> Example:
@@ -173,7 +188,7 @@ def _differs_only_in_format(recipe: Recipe, group: Group) -> bool:
 def _answers_at_once(recipe: Recipe, group: Group) -> bool:
     scored = [(rollout.prompt, rollout.best_reference) for rollout in group.rollouts if rollout.best_reference]
     lengths = [len(best.splice.context) - len(prompt) for prompt, best in scored]
-    return bool(lengths) and median(lengths) <= recipe.direct_tokens
+    return bool(lengths) and (recipe.direct or median(lengths) <= recipe.direct_tokens)
 
 
 def _tokens(groups: Sequence[Group]) -> int:

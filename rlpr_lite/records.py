@@ -1,10 +1,9 @@
 """What flows between the stages: rows → problems → rollouts → scored groups → examples."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -19,8 +18,26 @@ class Problem:
 
 
 Tokens = tuple[int, ...]
-# For each accepted answer, its tokens' probabilities with no reasoning, under the starting model.
-Baselines = tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class PromptStyle:
+    """How a model is asked, and how an answer is set into its response. A run saves it."""
+
+    name: str
+    system: str = ""  # follows the row's own system message
+    instruction: str = ""  # the user's, which follows the question
+    request: str = ""  # ours, which follows that
+    examples: tuple[tuple[str, str], ...] = ()  # earlier turns: a question and its response
+    thinks: bool = False  # in think tags
+    direct: bool = False  # it asks for no reasoning
+    temperature: float = 0.0  # in use, as opposed to training
+    cue: str = "The final answer is $\\boxed{"  # opens an answer for a model that does not know the tags
+    frame: str = "joined"  # the answer touches its tags; or "spaced", as in run folders of formats 1 and 2
+
+    @classmethod
+    def of(cls, saved: Mapping[str, Any]) -> "PromptStyle":
+        return cls(**{**saved, "examples": tuple(map(tuple, saved.get("examples", ())))})
 
 
 @dataclass(frozen=True)
@@ -51,35 +68,46 @@ class Completion:
     log_probs: tuple[float, ...]  # at the sampling temperature
 
 
+class Spelling(NamedTuple):
+    """One way of writing an answer, in `span.targets[start:stop]`. If its end is scored, a full stop follows."""
+
+    span: Span
+    start: int
+    stop: int
+
+
 @dataclass(frozen=True)
 class Splice:
     """A reference answer put in the place of the model's own: context + opening + reference + ending."""
 
     context: Tokens  # the prompt and the sampled reasoning
     opening: Tokens  # ends the reasoning and opens the answer
-    reference: Tokens
+    reference: Tokens  # as the user wrote it
     ending: Tokens  # closes the answer and the turn
+    frames: tuple[tuple[Spelling, ...], ...]  # what is scored: its spellings after each way of opening it
+    words: int
 
-    @property
-    def span(self) -> Span:
-        return Span(self.context + self.opening, self.reference)
+
+class Pooled(NamedTuple):
+    """An answer's probability as one number, in each of three ways."""
+
+    product: float = 0.0  # that it is written in any spelling, and ends there
+    geometric: float = 0.0  # the same for each word
+    arithmetic: float = 0.0  # the mean over the tokens of the likeliest spelling
 
 
 @dataclass(frozen=True)
 class Reference:
-    """An accepted answer, and the probability of each of its tokens."""
+    """An accepted answer, scored."""
 
     splice: Splice
+    pooled: Pooled
+    tokens: Tokens  # of the likeliest spelling
     probabilities: tuple[float, ...]
-
-    @property
-    def mean(self) -> float:
-        return fmean(self.probabilities)
 
     def pieces(self, decode: Callable[[Tokens], str]) -> list[tuple[str, float]]:
         """Each token's text and probability. A character of several tokens goes with the last of them."""
-        tokens = self.splice.reference
-        texts = [decode(tokens[:count]).rstrip("\ufffd") for count in range(len(tokens) + 1)]
+        texts = [decode(self.tokens[:count]).rstrip("\ufffd") for count in range(len(self.tokens) + 1)]
         added = [after[len(before) :] for before, after in pairwise(texts)]
         return list(zip(added, self.probabilities, strict=True))
 
@@ -98,19 +126,29 @@ class Rollout:
     unaided: bool  # an answer could be extracted without our closing
     answer: str | None  # the model's own, after our closing if that was asked for
     references: tuple[Reference, ...] = ()  # after this reasoning, under the current policy
-    baselines: Baselines = ()
+    baseline: Pooled | None = None  # the best answer's, with no reasoning, under the starting model
+    pooling: str = "geometric"  # the field of Pooled that the reward reads
 
     @property
     def best_reference(self) -> Reference | None:
-        return max(self.references, key=lambda reference: reference.mean, default=None)
+        """The one that is rewarded, and taught."""
+        return max(self.references, key=lambda reference: getattr(reference.pooled, self.pooling), default=None)
 
     @property
     def r(self) -> float:
-        return self.best_reference.mean if self.best_reference else 0.0
+        return getattr(self.best_reference.pooled, self.pooling) if self.best_reference else 0.0
 
     @property
     def r_base(self) -> float:
-        return max(map(fmean, self.baselines), default=0.0)
+        return getattr(self.baseline, self.pooling) if self.baseline else 0.0
+
+
+class Rewards(NamedTuple):
+    """What one term of a mix gives a group."""
+
+    weight: float
+    values: Sequence[float | None]  # None is "unknown"
+    reads_reference: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,45 +4,35 @@ import math
 import runpy
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from numbers import Real
 from pathlib import Path
-from statistics import fmean, geometric_mean
 
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.matching import canonical, matches
 from rlpr_lite.recipe import Recipe
-from rlpr_lite.records import Rollout
+from rlpr_lite.records import Rewards, Rollout
 
 Reward = Callable[[Sequence[Rollout]], Sequence[float | None]]
 
 
-def _repeats_itself(recipe: Recipe, text: str) -> bool:
-    words = text.split()
-    runs = Counter(zip(*(words[start:] for start in range(recipe.repeated_words)), strict=False))
-    return max(runs.values(), default=0) >= recipe.repeats
+def repeats_itself(text: str, words: int, times: int) -> bool:
+    parts = text.split()
+    runs = Counter(zip(*(parts[start:] for start in range(words)), strict=False))
+    return max(runs.values(), default=0) >= times
 
 
-def _total(recipe: Recipe, rollout: Rollout, pool: Callable[[Sequence[float]], float]) -> float:
-    r = max((pool(reference.probabilities) for reference in rollout.references), default=0.0)
-    r_base = max(map(pool, rollout.baselines), default=0.0) if recipe.debias else 0.0
-    lift = min(max(r - r_base, 0.0), 1.0) * (recipe.cut_off_share if rollout.cut_off and not rollout.tagged else 1)
+def pooling(mix: str, geometric: bool) -> str:
+    """How a mix's first reward that reads the reference makes one number of its tokens."""
+    first = next((term.name for term in parse_mix(mix) if term.reads_reference), "probability")
+    return "product" if first == "likelihood" else "geometric" if geometric else "arithmetic"
+
+
+def probability(recipe: Recipe, rollout: Rollout) -> float:
+    lift = min(max(rollout.r - rollout.r_base * recipe.debias, 0.0), 1.0)
+    lift *= recipe.cut_off_share if rollout.cut_off and not rollout.tagged else 1
     total = (1 - recipe.format_weight) * lift + recipe.format_weight * rollout.well_formed
-    return total - _repeats_itself(recipe, rollout.text)
-
-
-def _geometric_mean(probabilities: Sequence[float]) -> float:
-    """One wrong token spoils it, where the arithmetic mean gives half marks to 94 for 84."""
-    return geometric_mean(probabilities) if all(probabilities) else 0.0
-
-
-def probability(recipe: Recipe, group: Sequence[Rollout]) -> list[float]:
-    return [_total(recipe, rollout, _geometric_mean if recipe.geometric else fmean) for rollout in group]
-
-
-def likelihood(recipe: Recipe, group: Sequence[Rollout]) -> list[float]:
-    return [_total(recipe, rollout, math.prod) for rollout in group]
+    return total - repeats_itself(rollout.text, recipe.repeated_words, recipe.repeats)
 
 
 def rule(group: Sequence[Rollout]) -> list[bool]:
@@ -115,14 +105,14 @@ class Mix:
     def binary(self) -> bool:
         return all(term.binary for term in self.terms)
 
-    def rewards(self, recipe: Recipe, group: Sequence[Rollout]) -> list[tuple[float, Sequence[float | None]]]:
-        """Each term's weight, and its rewards."""
-        functions: dict[str, Reward] = {
-            "probability": partial(probability, recipe),
-            "likelihood": partial(likelihood, recipe),
-            **self.functions,
-        }
-        return [(term.weight, functions[term.name](group)) for term in self.terms]
+    def rewards(self, recipe: Recipe, group: Sequence[Rollout]) -> list[Rewards]:
+        def values(term: Term) -> Sequence[float | None]:
+            if not term.reads_reference:
+                return self.functions[term.name](group)
+            own = pooling(term.name, recipe.geometric)
+            return [probability(recipe, replace(rollout, pooling=own)) for rollout in group]
+
+        return [Rewards(term.weight, values(term), term.reads_reference) for term in self.terms]
 
 
 def parse_mix(text: str) -> list[Term]:

@@ -2,18 +2,24 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import islice
+from functools import partial
+from itertools import islice, repeat
+from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
+
 from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.boxed import boxes
 from rlpr_lite.evaluation.matching import extract_answer, marked_answer, without_mentions
-from rlpr_lite.model.engine import Watch, Wave
+from rlpr_lite.model.engine import Reading, Watch, Wave
 from rlpr_lite.model.policy import Policy
-from rlpr_lite.records import Baselines, Completion, Problem, Reference, Request, Rollout, Span, Splice, Tokens
-from rlpr_lite.template import ANSWER, CUE, END_ANSWER, Template
+from rlpr_lite.model.splice import ANSWER, END_ANSWER
+from rlpr_lite.records import Completion, Pooled, Problem, Reference, Request, Rollout, Span, Spelling, Splice, Tokens
+from rlpr_lite.template import Template
 
 CLOSING_TOKENS = 48  # room for an opening and an ending, even a byte at a time
 ANSWER_TOKENS = 32  # room for an answer after our closing, beyond the reference's own length
@@ -25,10 +31,6 @@ def seed_for(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())
 
 
-def longest_reference(template: Template, problem: Problem) -> int:
-    return max((len(splice.reference) for splice in template.splices((), (), problem.answers)), default=0)
-
-
 def probabilities(log_probs: Sequence[float]) -> tuple[float, ...]:
     if any(map(math.isnan, log_probs)):
         raise UserError(
@@ -36,6 +38,27 @@ def probabilities(log_probs: Sequence[float]) -> tuple[float, ...]:
             "Use --dtype float32 or bfloat16, or a lower --lr."
         )
     return tuple(map(math.exp, log_probs))
+
+
+def reference_of(splice: Splice, readings: Mapping[Span, Reading]) -> Reference:
+    """The probability that the model writes the answer in any spelling and ends it there, in the likelier frame."""
+
+    def log_likelihood(spelling: Spelling) -> float:
+        reading, stop = readings[spelling.span], spelling.stop
+        tokens, ends = probabilities(reading.log_probs), reading.ends
+        end = ends[stop] + tokens[stop] * ends[stop + 1] if stop < len(tokens) else 1.0  # at once, or after a full stop
+        return math.fsum(reading.log_probs[:stop]) + (math.log(end) if end else -math.inf)
+
+    totals = {frame: min(float(np.logaddexp.reduce(list(map(log_likelihood, frame)))), 0.0) for frame in splice.frames}
+    frame, total = max(totals.items(), key=lambda pair: pair[1])
+    span, start, stop = max(frame, key=log_likelihood)
+    likeliest = probabilities(readings[span].log_probs[start:stop])
+    pooled = Pooled(math.exp(total), math.exp(total / splice.words), fmean(likeliest))
+    return Reference(splice, pooled, span.targets[start:stop], likeliest)
+
+
+def spans_of(splices: Sequence[Splice]) -> list[Span]:
+    return [spelling.span for splice in splices for frame in splice.frames for spelling in frame]
 
 
 class _Row(NamedTuple):
@@ -46,17 +69,17 @@ class _Row(NamedTuple):
 
 class Sampler:
     def __init__(
-        self, policy: Policy, template: Template, max_new_tokens: int, temperature: float, close: bool
+        self, policy: Policy, template: Template, max_new_tokens: int, temperature: float, close: bool, pooling: str
     ) -> None:
         self._policy, self._template = policy, template
-        self._budget, self._temperature, self._close = max_new_tokens, temperature, close
+        self._budget, self._temperature, self._close, self._pooling = max_new_tokens, temperature, close, pooling
 
     def groups(
         self,
         problems: Sequence[Problem],
         seeds: Sequence[int],
         size: int,
-        baselines: Sequence[Baselines] = (),
+        baselines: Sequence[Pooled] = (),
         *,
         answer: bool,
         watch: Watch | None = None,
@@ -67,38 +90,58 @@ class Sampler:
         """
         rows, budget = [], self._budget
         for problem, seed in zip(problems, seeds, strict=True):
-            prompt, room = self._template.prompt(problem), longest_reference(self._template, problem) + ANSWER_TOKENS
+            prompt, room = self._template.prompt(problem), self._template.reference_tokens(problem) + ANSWER_TOKENS
             rows += [_Row(problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)]
         room = budget + CLOSING_TOKENS + max((row.answer_room for row in rows), default=0)
         length = room + max((len(row.request.context) for row in rows), default=0)
         wave = partial(self._wave, room=room, score=bool(baselines), answer=answer, watch=watch)
         rollouts = iter(self._policy.in_waves(wave, rows, length))
-        for own in baselines or [()] * len(problems):
-            yield [replace(rollout, baselines=own) for rollout in islice(rollouts, size)]
+        for own in baselines or repeat(None, len(problems)):
+            yield [replace(rollout, baseline=own) for rollout in islice(rollouts, size)]
 
-    def baselines(self, problems: Sequence[Problem]) -> list[Baselines]:
-        """What r′ is made of."""
-        splices = [self._template.splices(self._template.prompt(each), (), each.answers) for each in problems]
+    def baselines(self, problems: Sequence[Problem]) -> list[Pooled]:
+        """r′, for the best of each problem's answers."""
+        splices = [self._template.splices(problem, self._template.prompt(problem)) for problem in problems]
         with self._policy.as_started():
-            readings = iter(self._policy.read([splice.span for row in splices for splice in row]))
-        return [tuple(probabilities(next(readings).log_probs) for _ in row) for row in splices]
+            readings = self.read([span for each in splices for span in spans_of(each)])
+        pooled = ([reference_of(splice, readings).pooled for splice in each] for each in splices)
+        return [Pooled(*map(max, zip(*each, strict=True))) for each in pooled]
+
+    def read(self, spans: Sequence[Span]) -> dict[Span, Reading]:
+        distinct = list(dict.fromkeys(spans))
+        return dict(zip(distinct, self._policy.read(distinct, self._template.chat.after_answer), strict=True))
 
     def parse(self, problem: Problem, prompt: Tokens, completion: Completion, cut_off: bool) -> Rollout:
+        if len(own := self._template.own_tokens(completion.tokens)) < len(completion.tokens):
+            completion, cut_off = Completion(own, completion.log_probs[: len(own)]), False
         text = self._template.text(completion.tokens)
         tagged = END_ANSWER in without_mentions(text).partition(ANSWER)[2]
         answer = extract_answer(text)
         if answer and not marked_answer(text) and (cut_off or "\n" in answer or len(answer) > LONGEST_BARE_ANSWER):
             answer = None  # after </think> came prose, which gets the closing as any other model's would
+        if not (answer or cut_off) and re.fullmatch(r"\s*\S+(?: \S+){0,3}\s*", text) and "<" not in text:
+            answer = text.strip()  # a few words are the answer itself
         well_formed = self._template.is_well_formed(text)
-        return Rollout(problem, prompt, completion, text, cut_off, tagged, well_formed, answer is not None, answer)
+        return Rollout(
+            problem,
+            prompt,
+            completion,
+            text,
+            cut_off,
+            tagged,
+            well_formed,
+            answer is not None,
+            answer,
+            pooling=self._pooling,
+        )
 
     def splices(self, rollout: Rollout) -> list[Splice]:
         if not (rollout.tagged or self._close):
             return []
-        return self._template.splices(rollout.prompt, rollout.completion.tokens, rollout.problem.answers)
+        return self._template.splices(rollout.problem, rollout.prompt, rollout.completion.tokens)
 
     def _wave(self, rows: Sequence[_Row], room: int, score: bool, answer: bool, watch: Watch | None) -> list[Rollout]:
-        stops = self._template.stops
+        stops = self._template.chat.stops
         with self._policy.wave([row.request.context for row in rows], room) as wave:
             sampled = wave.sample(dict(enumerate(row.request for row in rows)), self._temperature, stops, watch)
             probabilities([sum(completion.log_probs) for completion in sampled.values()])
@@ -112,38 +155,34 @@ class Sampler:
 
     def _scored(self, wave: Wave, rollouts: list[Rollout]) -> list[Rollout]:
         splices = [self.splices(rollout) for rollout in rollouts]
+        wanted = list(map(spans_of, splices))
         # Equal responses are scored once, so that rounding cannot tell them apart.
-        found: dict[Span, tuple[float, ...]] = {}
-        for turn in range(max(map(len, splices))):
-            rows = {each[turn].span: row for row, each in enumerate(splices) if turn < len(each)}
-            spans = {row: span for span, row in rows.items() if span not in found}
-            if spans:
-                found |= {spans[row]: probabilities(values) for row, values in wave.log_probs(spans).items()}
+        found: dict[Span, Reading] = {}
+        while rows := {span: row for row, each in enumerate(wanted) for span in each if span not in found}:
+            spans = {row: span for span, row in rows.items()}
+            found |= {spans[row]: each for row, each in wave.read_rows(spans, self._template.chat.after_answer).items()}
         return [
-            replace(rollout, references=tuple(Reference(splice, found[splice.span]) for splice in each))
+            replace(rollout, references=tuple(reference_of(splice, found) for splice in each))
             for rollout, each in zip(rollouts, splices, strict=True)
         ]
 
     def _answered(self, wave: Wave, rollouts: list[Rollout], rooms: list[int]) -> list[Rollout]:
         """Close each unanswered response, and take the model's likeliest answer from there."""
-        requests = {}
+        requests, cue = {}, self._template.style.cue
         for row, rollout in enumerate(rollouts):
             if not rollout.unaided:
-                context, opening = self._template.closing(rollout.prompt, rollout.completion.tokens, CUE)
-                requests[row] = Request(context + opening, rooms[row], seed=0)
-        completions = wave.sample(requests, 0.0, self._answer_stops) if requests else {}
-        answers = {row: _first_answer(self._template.text(each.tokens)) for row, each in completions.items()}
+                context, opening = self._template.closing(rollout.prompt, rollout.completion.tokens, cue)
+                requests[row] = Request(context + self._template.chat.continuation(opening), rooms[row], seed=0)
+        stops = self._template.chat.stops | self._template.chat.answer_ends  # only to save time: the text is cut anyway
+        completions = wave.sample(requests, 0.0, stops) if requests else {}
+        answers = {row: _first_answer(cue, self._template.text(each.tokens)) for row, each in completions.items()}
         return [replace(rollout, answer=answers.get(row, rollout.answer)) for row, rollout in enumerate(rollouts)]
 
-    @cached_property
-    def _answer_stops(self) -> frozenset[int]:
-        """Only to save time: the answer is cut from the text, whichever tokens spell its end."""
-        vocabulary = self._policy.tokenizer.get_vocab()
-        return self._template.stops | {token for text, token in vocabulary.items() if "</" in text}
 
-
-def _first_answer(text: str) -> str | None:
+def _first_answer(cue: str, text: str) -> str | None:
     """Of what a model wrote after our closing."""
+    if (opened := boxes(cue + text)) and opened[0].start <= len(cue) and opened[0].end is not None:
+        return (cue + text)[opened[0].start : opened[0].end].strip() or None
     lines = text.replace(ANSWER, "\n").partition("</")[0].splitlines()
     first = next((line for line in lines if any(map(str.isalnum, line)) and not line.startswith("```")), "")
     return marked_answer(first) or first.strip() or None

@@ -16,7 +16,17 @@ SMALL = ["--max-new-tokens", "6", "--dtype", "float32"]
 
 def test_train_eval_compare_score_and_check(cli, tiny_model):
     Path("settings.toml").write_text("steps = 9\ngroup-size = 2\nprompts_per_step = 1\n")
-    train = "train", tiny_model(), "data.jsonl", "--config", "settings.toml", "--no-filter", *SMALL
+    train = (
+        "train",
+        tiny_model(),
+        "data.jsonl",
+        "--config",
+        "settings.toml",
+        "--no-filter",
+        "--template",
+        "nothink",
+        *SMALL,
+    )
     code, out, err = cli(*train, "--steps", 2)
     assert code == 0 and out.startswith("held-out accuracy") and out.count("\n") == 1
     steps = [line for line in err.splitlines() if line.startswith("step ")]

@@ -1,9 +1,7 @@
 """Every fast path of sampling and scoring, against the plain computation."""
 
 import logging
-import math
 import random
-from statistics import fmean
 
 import pytest
 import tiny
@@ -19,7 +17,7 @@ from rlpr_lite.model.fast.engine import FastEngine
 from rlpr_lite.model.fast.linear import can_pack
 from rlpr_lite.model.fast.tree import Tree, batches
 from rlpr_lite.model.stock import StockEngine
-from rlpr_lite.records import Request, Span
+from rlpr_lite.records import Pooled, Request, Span
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
 
@@ -35,13 +33,13 @@ def assert_plain(sampler, rollouts, tolerance=2e-4):
         sampled = tiny.plain_log_probs(model, rollout.prompt, rollout.completion.tokens, sampler.settings.temperature)
         assert rollout.completion.log_probs == approx(sampled, abs=tolerance)
 
-        def best_mean(response, rollout=rollout):
-            spans = [each.span for each in sampler.template.splices(rollout.prompt, response, rollout.problem.answers)]
-            return max(fmean(map(math.exp, tiny.plain_log_probs(model, s.context, s.targets))) for s in spans)
+        def best(response, rollout=rollout):
+            splices = sampler.template.splices(rollout.problem, rollout.prompt, response)
+            return max(tiny.plain_r(model, splice, sampler.template.chat.after_answer) for splice in splices)
 
-        assert rollout.r == approx(best_mean(rollout.completion.tokens), rel=tolerance)
+        assert rollout.r == approx(best(rollout.completion.tokens), rel=2 * tolerance, abs=0)
         with model.disable_adapter():
-            assert rollout.r_base == approx(best_mean(()), rel=tolerance)
+            assert rollout.r_base == approx(best(()), rel=2 * tolerance, abs=0)
 
 
 @families
@@ -85,7 +83,10 @@ def test_packed_layers_follow_each_update(tiny_model, family, dtype, tolerance):
     ("family", "changes"),
     [
         ("granite", {"logits_scaling": 4.0}),
-        ("granitemoehybrid", {"logits_scaling": 4.0, "layer_types": ["attention"] * 2, "num_local_experts": 0}),
+        (
+            "granitemoehybrid",
+            {"logits_scaling": 4.0, "layer_types": ["attention"] * 2, "num_local_experts": 0, "mamba_n_heads": 8},
+        ),
         ("cohere", {"logit_scale": 0.25}),
     ],
 )
@@ -147,7 +148,7 @@ def test_the_reference_is_scored_without_reading_the_reasoning_again(tiny_model)
     with sampler.policy.engine.wave([context := tuple(range(10, 40))], 40) as wave:
         tokens = wave.sample({0: Request(context, 30, seed=0)}, 1.0, ())[0].tokens
         shapes = fed_shapes(sampler)
-        wave.log_probs({0: Span((*context, *tokens[:20], 7, 8), (9, 10, 11))})
+        wave.read_rows({0: Span((*context, *tokens[:20], 7, 8), (9, 10, 11))})
     assert shapes == [(1, 4)]
 
 
@@ -192,7 +193,7 @@ def test_pick_never_takes_an_impossible_token():
 
 def test_equal_responses_get_equal_rewards_in_half_precision(tiny_model):
     sampler = tiny.sampler(tiny_model(), dtype="bfloat16", temperature=0.0, max_new_tokens=6)
-    (group,) = sampler.groups(tiny.PROBLEMS[:1], [0], 7, [((0.0,),)], answer=False)
+    (group,) = sampler.groups(tiny.PROBLEMS[:1], [0], 7, [Pooled()], answer=False)
     assert len({rollout.r for rollout in group}) == len({rollout.completion.tokens for rollout in group}) < 7
 
 

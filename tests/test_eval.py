@@ -7,11 +7,11 @@ import rlpr_lite
 from rlpr_lite import UserError
 from rlpr_lite.commands.common import grading
 from rlpr_lite.config import Settings
-from rlpr_lite.records import Completion
+from rlpr_lite.records import Completion, PromptStyle
 from rlpr_lite.rollout import _first_answer
-from rlpr_lite.template import CUE
 
 SMALL = dict(samples=3, max_new_tokens=8, dtype="float32", device="cpu")
+CUE = PromptStyle.cue
 
 
 def test_every_sample_is_saved_and_an_interrupted_file_is_finished(tiny_model, tmp_path):
@@ -51,10 +51,11 @@ def test_the_closed_answer_is_the_greedy_continuation(tiny_model):
     closed = [rollout for rollout in rollouts if not rollout.unaided and rollout.answer]
     assert closed
     for rollout in closed:
-        context, tokens = sum(sampler.template.closing(rollout.prompt, rollout.completion.tokens, CUE), ()), ()
-        while len(tokens) < 45 and not sampler.template.stops & set(tokens):
+        context, opening = sampler.template.closing(rollout.prompt, rollout.completion.tokens, CUE)
+        context, tokens = context + sampler.template.chat.continuation(opening), ()
+        while len(tokens) < 45 and not sampler.template.chat.stops & set(tokens):
             tokens += (int(tiny.plain_distribution(sampler.policy.model, context + tokens, (0,)).argmax()),)
-        assert _first_answer(sampler.template.text(tokens)).startswith(rollout.answer.rstrip("\ufffd"))
+        assert _first_answer(CUE, sampler.template.text(tokens)).startswith(rollout.answer.rstrip("\ufffd"))
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,9 @@ def test_the_closed_answer_is_the_greedy_continuation(tiny_model):
         ("a</think>4", False, "4"),
         ("a</think>Let us see, 3 plus", True, None),
         ("a</think><answer>4", True, None),
-        ("it is 4", False, None),
+        ("it is 4", False, "it is 4"),
+        ("it is 4", True, None),
+        ("First this, then that, so 4.", False, None),
         ("a</think>First this.\nThen that, so 4.", False, None),
         ("Put it between <answer> and </answer>. So \\boxed{4}", False, "4"),
         ("Put it between <answer> and </answer>. Let us", True, None),
@@ -82,7 +85,14 @@ def test_what_counts_as_answering_unaided(tiny_model, text, cut_off, answer):
     "text", [" 7\nSo", "\n\\[\n\\boxed{7}\n\\]", "\n```python\n7\n```", " <answer> 7 </answer>", "\n$$\n7"]
 )
 def test_the_answer_after_our_closing_is_not_a_delimiter(text):
-    assert _first_answer(text) == "7"
+    assert _first_answer("Final answer:", text) == "7"
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"), [("\\frac{1}{2}}$. Or \\boxed{3}", "\\frac{1}{2}"), ("7\nSo", "7"), ("}$", None)]
+)
+def test_the_answer_after_our_cue_ends_with_its_box(text, answer):
+    assert _first_answer(CUE, text) == answer
 
 
 def test_a_run_is_asked_as_it_was_trained(tiny_model, tmp_path):
@@ -105,7 +115,7 @@ def test_the_judge_hears_only_what_the_rules_reject_and_its_failures_are_not_wro
 
     monkeypatch.setattr(grading, "local_judge", lambda *_: complete)
     sampler = tiny.sampler(tiny_model())
-    texts = [f"<answer>{answer}</answer>" for answer in ("4", "IV", "five", "hmm")] + ["nothing"]
+    texts = [f"<answer>{answer}</answer>" for answer in ("4", "IV", "five", "hmm")] + [""]
     rollouts = [
         sampler.parse(tiny.PROBLEMS[0], (1,), Completion(sampler.template.response_tokens(text), ()), False)
         for text in texts

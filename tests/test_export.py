@@ -1,20 +1,22 @@
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import tiny
 import torch
 from peft import LoraConfig, get_peft_model
-from pytest import approx
 from test_four_bit import quantised, wide  # noqa: F401
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 import rlpr_lite
 from rlpr_lite import Problem, UserError
+from rlpr_lite.commands.common.inheritance import of_export
 from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.commands.export import hub
 from rlpr_lite.commands.export.chat_template import chat_template
-from rlpr_lite.template import Template, exported_style, has_think_tags
+from rlpr_lite.model.chat import Chat
+from rlpr_lite.template import STYLES, Template
 
 CONTEXT, TARGETS = tuple(range(10, 30)), tuple(range(40, 50))
 
@@ -55,18 +57,33 @@ def test_ones_own_dora_adapter_on_a_tied_head(tiny_model, tmp_path):
     assert_merged(tmp_path / "own", rlpr_lite.export(tmp_path / "own", out=tmp_path / "model", dtype="float32"), 1e-3)
 
 
-@pytest.mark.parametrize("habit", tiny.TEMPLATES)
-@pytest.mark.parametrize("style", ["nothink", "think", "think-user"])
+ODD = '''{{ 1 }} #} """ 🙂 \\n'''
+SHOWN = replace(STYLES["examples"], system="One of: a, b.", instruction=ODD, examples=((ODD, "a"), ("Why?", "b")))
+
+
+@pytest.mark.parametrize("habit", [*tiny.TEMPLATES, "dated"])
+@pytest.mark.parametrize("style", [*STYLES.values(), SHOWN], ids=lambda style: style.name)
 @pytest.mark.parametrize("system", [None, "Be {{ brief }}."])
 def test_a_bare_question_gets_the_training_prompt(habit, style, system):
-    tokenizer = tiny.tokenizer(habit)
-    template, problem = Template(tokenizer, {3}, style, "auto"), Problem("What is 2 + 2?", (), system)
+    tokenizer = tiny.tokenizer(habit.replace("dated", "chat"))
+    if habit == "dated":
+        tokenizer.chat_template = "{{ strftime_now('%Y-%m-%d') }}" + tokenizer.chat_template
+    template, problem = Template(Chat(tokenizer, {3}, "auto"), style), Problem("What is 2 + 2?", (), system)
     expected = template.prompt(problem)
-    tokenizer.chat_template = chat_template(template, tokenizer)
+    tokenizer.chat_template = chat_template(template, 99)
     messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": problem.question}]
     assert tuple(tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)) == expected
-    assert Template(tokenizer, {3}, style, "auto").prompt(problem) == expected  # so eval of the export asks alike
-    assert exported_style(tokenizer) == {"template": style} and has_think_tags(tokenizer) == ("think" in habit)
+    inherited = of_export(tokenizer)  # so eval of the export asks alike
+    chat = Chat(tokenizer, {3}, inherited.options["prompt_format"], inherited.chat_template)
+    assert inherited.options["max_new_tokens"] == 99 and Template(chat, inherited.style).prompt(problem) == expected
+
+
+def test_examples_are_not_published_unasked_and_stay_text_in_the_modelfile(train, tmp_path, caplog):
+    run = train(steps=1, template="examples", instruction=ODD)
+    with pytest.raises(UserError, match="quotes 3 of your rows"):
+        rlpr_lite.export(run, out=tmp_path / "model", push="me/mine", public=True)
+    text = (rlpr_lite.export(run, out=tmp_path / "model") / "Modelfile").read_text(encoding="utf-8")
+    assert "quote 3 of your rows" in caplog.text and text.count('"""') == 2 and "{{ 1" not in text
 
 
 def test_plain_pipeline_says_what_ask_says_and_the_card_has_no_rows(train, tiny_model, tmp_path):
@@ -79,8 +96,8 @@ def test_plain_pipeline_says_what_ask_says_and_the_card_has_no_rows(train, tiny_
     assert tuple(tokens[: len(prompt)]) == prompt
     assert prepared.template.text(tuple(tokens[len(prompt) :])) == rlpr_lite.ask(run, "Why?", dtype="float32").text
     settings = json.loads((folder / "generation_config.json").read_text())
-    assert set(settings["eos_token_id"]) == prepared.template.stops and "repetition_penalty" not in settings
-    assert settings["temperature"] == approx(0.8) and AutoTokenizer.from_pretrained(folder).eos_token == "<end>"
+    assert set(settings["eos_token_id"]) == prepared.template.chat.stops and "repetition_penalty" not in settings
+    assert not settings.get("do_sample") and AutoTokenizer.from_pretrained(folder).eos_token == "<end>"
     assert run.verdict in (folder / "README.md").read_text(encoding="utf-8")
     written = b"".join(file.read_bytes() for file in folder.iterdir() if file.name != "tokenizer.json")
     assert not any(text.encode() in written for text in ("What is", str(tmp_path.parent)))

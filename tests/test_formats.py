@@ -31,7 +31,7 @@ def version(request, tmp_path, monkeypatch):
 
 
 def assert_answers_as_released():
-    scorer = rlpr_lite.Scorer("run", **EXACT)
+    scorer = rlpr_lite.Scorer("run", geometric=False, **EXACT)
     for line in map(json.loads, Path("greedy.jsonl").read_text().splitlines()):
         reply = rlpr_lite.ask("run", line["question"], system=line["system"], compare=True, **EXACT)
         assert (reply.text, reply.answer, reply.base.text) == (line["response"], line["answer"], line["base_response"])

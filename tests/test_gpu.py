@@ -94,6 +94,7 @@ def test_the_plan_against_the_real_peak_under_a_cap(tmp_path, shape, gigabytes, 
     torch.cuda.reset_peak_memory_stats()
     try:
         options = dict(steps=1, prompts_per_step=1, max_new_tokens=1024, holdout=0, filter=False, dtype="float16")
+        options |= dict(template="nothink", min_r=0)
         run = rlpr_lite.train(tmp_path / "model", models["rows"](2), out=tmp_path / "run", **options)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlpr_lite.model.fast.cache import Cache
 from rlpr_lite.model.fast.graph import bucket
-from rlpr_lite.records import Request, Span
+from rlpr_lite.records import Pooled, Request, Span
 
 HOST_READS = (
     "_local_scalar_dense",
@@ -29,7 +29,7 @@ def traced(step):
 
 
 def outcomes(sampler):
-    groups = sampler.groups(tiny.PROBLEMS, [1, 2, 3], 4, [((0.0,),)] * 3, answer=True)
+    groups = sampler.groups(tiny.PROBLEMS, [1, 2, 3], 4, [Pooled()] * 3, answer=True)
     rollouts = [rollout for group in groups for rollout in group]
     return [(each.completion.tokens, each.answer) for each in rollouts], approx([each.r for each in rollouts], rel=1e-3)
 
@@ -79,7 +79,7 @@ def test_finished_rows_in_a_bucket_may_lie_past_the_running_ones(tiny_model):
     for engine in (eager, graphed):
         with engine.wave([request.context for request in requests.values()], 20) as wave:
             tokens = [each.tokens for _, each in sorted(wave.sample(requests, 1.0, ()).items())]
-            found.append((tokens, wave.log_probs({0: Span((7,) * 300 + tokens[0], (9, 9))})[0]))
+            found.append((tokens, wave.read_rows({0: Span((7,) * 300 + tokens[0], (9, 9))})[0].log_probs))
     assert {length for _, length in graphed.graphs.replays} == {256, 384}
     assert found[1] == (found[0][0], approx(found[0][1], abs=1e-4))
 

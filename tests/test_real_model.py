@@ -28,6 +28,7 @@ def test_a_short_run_whose_adapter_plain_peft_loads(tmp_path):
         group_size=4,
         max_new_tokens=24,
         filter=False,
+        template="nothink",
         lr=2e-3,
     )
     assert all(line["r"] > 0 and line["gap"] < 0.1 for line in run.metrics) and "held-out accuracy" in run.verdict
@@ -50,3 +51,17 @@ def test_right_reasoning_scores_above_wrong_reasoning():
     scorer = rlpr_lite.Scorer(MODEL)
     right, wrong = (scorer.score("What is 17 + 25?", "42", f"17 + 25 = {result}.") for result in (42, 39))
     assert right.r > 2 * wrong.r and right.reward > wrong.reward
+
+
+@pytest.mark.parametrize("model", ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"])
+def test_words_and_labels_are_rewarded_and_a_longer_or_shorter_answer_is_not(model):
+    scorer = rlpr_lite.Scorer(model)
+    for question, answer, response, right, wrong in (
+        ("Which city did Ana fly to?", "Paris", "Ana flew to {}.", "Paris", "Lyon"),
+        ("How many pens has Ana?", "three", "Ana has {} pens.", "3", "4"),
+        ("How many pens has Ana?", "49", "Ana has {} pens.", "49", "490"),
+        ("Which label fits?", "card_arrival", "The label is {}.", "card_arrival", "card"),
+        ("Which label fits?", "card", "The label is {}.", "card", "card_arrival"),
+    ):
+        high, low = (scorer.score(question, answer, response.format(said)).r for said in (right, wrong))
+        assert high > 0.1 and low < min(high / 10, 0.05), (answer, high, low)

@@ -7,12 +7,13 @@ from tiny import outcome
 import rlpr_lite
 from rlpr_lite import recipe
 from rlpr_lite.loop import Trainer
+from rlpr_lite.records import Pooled, Problem, Rewards
 
 
 def dropped_group(model, tokens):
     sampler = tiny.sampler(model, closing_weight=0.5, reference_weight=0.25, group_size=4, max_new_tokens=tokens)
-    (rollouts,) = sampler.groups(tiny.PROBLEMS[1:2], [0], 4, [((0.0,),)], answer=False)
-    return sampler, recipe.scored_group(sampler.recipe, rollouts, [(1.0, [0] * 4)])
+    (rollouts,) = sampler.groups(tiny.PROBLEMS[1:2], [0], 4, [Pooled()], answer=False)
+    return sampler, recipe.scored_group(sampler.recipe, rollouts, [Rewards(1.0, [0] * 4)])
 
 
 def batches(sampler, sampled, kept=(), unsampled=(), **changes):
@@ -31,14 +32,14 @@ def test_a_dropped_group_teaches_its_reference_only_if_the_model_answers_at_once
     sampler, group = dropped_group(tiny_model(stops=0), 1)
     (example,) = batches(sampler, [group])[0].examples
     assert example.span.context == group.rollouts[0].prompt and not any(example.advantages)
-    assert by_weight(example, sampler) == {0: "<answer>", 1: " Paris", 0.5: " </answer><end>"}
+    assert by_weight(example, sampler) == {0: "<answer>", 1: "Paris", 0.5: "</answer><end>"}
 
 
 def test_an_unsampled_row_teaches_its_answer_but_not_to_skip_reasoning(tiny_model):
     sampler, group = dropped_group(tiny_model(stops=0), 1)
     own, other = batches(sampler, [group], unsampled=[tiny.PROBLEMS[2:]])[1].examples
-    assert by_weight(own, sampler) == {0.5: "<answer> </answer><end>", 0: " Paris"}
-    assert by_weight(other, sampler) == {0: "<answer>", 0.25: " because it is so </answer><end>"}
+    assert by_weight(own, sampler) == {0.5: "<answer></answer><end>", 0: "Paris"}
+    assert by_weight(other, sampler) == {0: "<answer>", 0.25: "because it is so</answer><end>"}
     assert other.span.context == sampler.template.prompt(tiny.PROBLEMS[2])
 
 
@@ -104,3 +105,23 @@ def test_a_run_with_direct_examples_resumes_exactly(train, tiny_model):
     options = dict(model=tiny_model(stops=0), max_new_tokens=1)
     train("parts", steps=1, **options)
     assert outcome(train("parts", resume=True, **options).path) == outcome(train("whole", **options).path)
+
+
+def test_the_answer_that_is_taught_is_the_one_that_was_rewarded(tiny_model):
+    sampler, problem = tiny.sampler(tiny_model(stops=0), max_new_tokens=1), Problem("Why?", ("Z~Z~Z~Z~", "so"))
+    (rollouts,) = sampler.groups([problem], [0], 2, [Pooled()], answer=False)
+    group = recipe.scored_group(sampler.recipe, rollouts, [Rewards(1.0, [0, 1])])
+    for kept in ([], [group]):
+        supervised = [each for each in batches(sampler, [group], kept)[0].examples if any(each.weights)]
+        texts = {sampler.policy.tokenizer.decode(each.span.targets).partition("<answer>")[2] for each in supervised}
+        assert texts == {"so</answer><end>"}
+
+
+def test_a_run_in_which_nothing_comes_near_the_reference_learns_no_format_and_says_why(train, tiny_model, caplog):
+    run = train(model=tiny_model(stops=0), min_r=None, steps=30)
+    assert [line["updates"] for line in run.metrics] == [0] * 10 and "near its reference" in caplog.text
+
+
+def test_the_scale_of_a_mix_changes_nothing(train):
+    first, second = (outcome(train(name, reward=f"probability={name}").path) for name in ("1", "0.001"))
+    assert first == second

@@ -1,4 +1,3 @@
-import math
 from statistics import correlation, fmean
 
 import pytest
@@ -13,40 +12,63 @@ OPTIONS = {"dtype": "float32", "device": "cpu"}
 
 
 def test_scores_equal_a_forward_pass_over_the_written_out_text(tiny_model):
-    policy = tiny.sampler(tiny_model()).policy
-    tokenizer = policy.tokenizer
+    sampler = tiny.sampler(tiny_model(stops=0))
+    policy, ends = sampler.policy, list(sampler.template.chat.after_answer)
     request = "Reason step by step, then give only the final answer between <answer> and </answer>."
     prompt = f"<bos><turn>user\nWhat city?\n\n{request}<end>\n<turn>assistant\n"
 
-    def mean_probability(reasoning):
-        context, reference = (
-            tokenizer.encode(text, add_special_tokens=False) for text in (prompt + reasoning, " Paris or so")
+    def ended(opened, answer):
+        context, whole = (
+            policy.tokenizer.encode(prompt + opened + text, add_special_tokens=False) for text in ("", answer)
         )
-        return fmean(map(math.exp, tiny.plain_log_probs(policy.model, context, reference)))
+        targets = [*whole[len(context) :], 0]
+        table = tiny.plain_distribution(policy.model, context, targets).detach().double().exp()
+        return float(table[range(len(targets) - 1), targets[:-1]].prod() * table[-1, ends].sum())
+
+    def per_word(reasoning):
+        texts = [text + stop for text in ("Paris or so", "paris or so") for stop in ("", ".")]
+        in_tags = sum(ended(f"{reasoning}<answer>", space + text) for text in texts for space in ("", " "))
+        in_box = sum(ended(reasoning + "The final answer is $\\boxed{", text) for text in texts)
+        return max(in_tags, in_box) ** (1 / 3)
 
     with policy.model.disable_adapter():
-        r_base = mean_probability("<answer>")
-    scorer = rlpr_lite.Scorer(policy.model, tokenizer)
+        r_base = per_word("")
+    scorer = rlpr_lite.Scorer(policy.model, policy.tokenizer)
     for response, reasoning, well_formed in (
-        ("It is big", "It is big\n\n<answer>", 0),
-        ("It is big <answer>Rome</answer>", "It is big <answer>", 1),
+        ("It is big", "It is big\n\n", 0),
+        ("It is\n<answer>Rome</answer>", "It is\n", 1),
     ):
-        scored, r = scorer.score("What city?", "Paris or so", response), mean_probability(reasoning)
-        assert (scored.r, scored.r_base) == approx((r, r_base), rel=1e-3)
+        scored, r = scorer.score("What city?", "Paris or so", response), per_word(reasoning)
+        assert (scored.r, scored.r_base) == approx((r, r_base), rel=1e-3, abs=0)
         assert scored.reward == approx(0.9 * max(r - r_base, 0) + 0.1 * well_formed, abs=1e-6)
-        assert "".join(text for text, _ in scored.tokens).strip() == "Paris or so"
+        assert "".join(text for text, _ in scored.tokens).strip().lower() == "paris or so"
+
+
+@pytest.mark.parametrize("options", [{}, {"reward": "likelihood"}, {"geometric": False, "debias": False}])
+def test_a_scorer_gives_the_very_reward_of_a_run(train, options):
+    reports, rows = [], [{"question": row["question"], "answer": "a"} for row in tiny.ROWS]
+    run = train("first", data=rows, steps=1, template="think", max_new_tokens=1, **options)
+    train(data=rows, steps=2, template="think", max_new_tokens=1, on_step=reports.append, **options)
+    scorer, compared = rlpr_lite.Scorer(run, **OPTIONS), 0
+    for group in reports[1].groups:  # sampled by the weights of step 1
+        for each, reward in zip(group.rollouts, group.rewards, strict=True):
+            row = scorer.score(each.problem.question, "a", each.text, each.cut_off)
+            if row.rollout.completion.tokens == each.completion.tokens:  # text does not hold half a character
+                assert (row.r, row.r_base, row.reward) == approx((each.r, each.r_base, reward), rel=1e-3, abs=1e-9)
+                compared += 1
+    assert compared >= 2
 
 
 def test_a_loaded_models_updates_move_r_and_not_r_base(tiny_model):
-    policy = tiny.sampler(tiny_model()).policy
+    policy = tiny.sampler(tiny_model(stops=0)).policy
     scorer = rlpr_lite.Scorer(policy.model, policy.tokenizer)
     before = scorer.score("Why?", "so", "Hmm")
     tiny.disturb(policy, seed=7)
     after, fresh = (
         scorer.score("Why?", "so", "Hmm"),
-        rlpr_lite.Scorer(tiny_model(), **OPTIONS).score("Why?", "so", "Hmm"),
+        rlpr_lite.Scorer(tiny_model(stops=0), **OPTIONS).score("Why?", "so", "Hmm"),
     )
-    assert after.r != approx(before.r) and after.r_base == approx(fresh.r_base, rel=1e-4)
+    assert after.r != approx(before.r, abs=0) and after.r_base == approx(fresh.r_base, rel=1e-4)
     assert all(weight.requires_grad for weight in policy.weights.values())
 
 
@@ -55,7 +77,7 @@ def test_rows_keep_their_order_and_the_best_answer_counts(tiny_model):
     rows.append({"question": "Why?", "answer": "4", "response": ""})
     scores = rlpr_lite.score(tiny_model(), rows, **OPTIONS)
     first, second, both = (row.r for row in scores.rows[:3])
-    assert first != approx(second) and both == max(first, second) and scores.quality is None
+    assert first != approx(second, abs=0) and both == max(first, second) and scores.quality is None
     assert [row.r for row in scores.rows[:-1]] == approx([first, second, both] * 30, rel=1e-4)
     assert scores.rows[-1].r == approx(scores.rows[-1].r_base, rel=1e-4)
     assert "".join(text for text, _ in scores.rows[0].tokens) == "東京"

@@ -69,8 +69,8 @@ def test_a_checkpoint_that_is_misnamed_cut_short_or_without_tokenizer_is_refused
 
 
 def test_a_base_model_with_an_unlearnt_thinking_template_is_not_asked_to_think(tiny_model):
-    settings = prepare(tiny_model("qwen3"), {"prompt_format": "plain"}).settings
-    assert settings.template == "nothink" != prepare(tiny_model("qwen3"), {}).settings.template
+    prepared = prepare(tiny_model("qwen3"), {"prompt_format": "plain"})
+    assert prepared.template.style.name == "nothink" != prepare(tiny_model("qwen3"), {}).template.style.name
 
 
 def test_loading_leaves_the_progress_bars_as_they_were(tiny_model, capsys):

@@ -50,7 +50,7 @@ TOY_OPTIONS |= dict(warmup_steps=3, decay_from_step=0, closing_weight=0, referen
 
 
 def toy_summary(model):
-    return rlpr_lite.eval(model, TOY, samples=64, max_new_tokens=16, dtype="float32").summary
+    return rlpr_lite.eval(model, TOY, samples=64, max_new_tokens=16, template="nothink", dtype="float32").summary
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def guesser(tiny_model, tmp_path_factory):
     prepared, model = prepare(source, {}), AutoModelForCausalLM.from_pretrained(source)
     pairs = [(problem, letter) for problem in rlpr_lite.data(TOY) for letter in "wxyz" + problem.answers[0]]
     encode = prepared.template.response_tokens
-    inputs = torch.tensor([(*prepared.template.prompt(p), *encode(f"{c}<answer> {c} </answer>"), 3) for p, c in pairs])
+    inputs = torch.tensor([(*prepared.template.prompt(p), *encode(f"{c}<answer>{c}</answer>"), 3) for p, c in pairs])
     optimiser = torch.optim.Adam(model.parameters(), 5e-3)
     for _ in range(250):
         model(inputs, labels=inputs).loss.backward()
@@ -113,7 +113,7 @@ def test_when_every_response_is_cut_off_learning_goes_on_and_the_setting_is_name
 
 
 def test_the_paper_recipe_gives_nothing_without_tags_and_stops(train, caplog):
-    run = train(recipe="paper", steps=50, refills=0)
+    run = train(recipe="paper", template="think", steps=50, refills=0)
     assert len(run.metrics) == 10 and all(line["r"] == 0 for line in run.metrics)
     assert "every reward has been 0" in caplog.text and "--close" in caplog.text
 
@@ -192,14 +192,13 @@ def test_training_from_ones_own_adapter_takes_it_as_the_base(train, tiny_model, 
     reports = []
     run = train(model=tmp_path / "sft", on_step=reports.append, holdout=3, samples=2, filter=False)
     rollout = reports[-1].groups[0].rollouts[0]
-    span = prepare(tiny_model(), {}).template.splices(rollout.prompt, (), rollout.problem.answers)[0].span
-    assert torch.tensor(rollout.baselines[0]).log().tolist() == approx(
-        tiny.plain_log_probs(tuned, span.context, span.targets), abs=1e-4
-    )
+    template = prepare(tiny_model(), {}).template
+    expected = tiny.plain_r(tuned, template.direct(rollout.problem), template.chat.after_answer)
+    assert rollout.r_base == approx(expected, rel=1e-3)
 
     before = [json.loads(line) for line in (run.path / "eval-base.jsonl").read_text().splitlines()]
     rows = [{"question": line["question"], "answer": line["answers"]} for line in before]
-    again = rlpr_lite.eval(tmp_path / "sft", rows, samples=2, max_new_tokens=10, dtype="float32")
+    again = rlpr_lite.eval(tmp_path / "sft", rows, samples=2, max_new_tokens=10, template="nothink", dtype="float32")
     assert [[each.response for each in result.samples] for result in again.results] == [
         [each["response"] for each in line["samples"]] for line in before
     ]

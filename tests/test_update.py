@@ -16,7 +16,7 @@ from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.optimiser import MAX_FAILURES, Optimiser
 from rlpr_lite.model.stock import StockEngine
 from rlpr_lite.recipe import examples, scored_group
-from rlpr_lite.records import Span
+from rlpr_lite.records import Rewards, Span
 from rlpr_lite.runs.folder import RunFolder
 
 TAUGHT = {"closing_weight": 0.7, "reference_weight": 0.4, "entropy_bonus": 0.05}
@@ -25,7 +25,7 @@ TAUGHT = {"closing_weight": 0.7, "reference_weight": 0.4, "entropy_bonus": 0.05}
 def scored_groups(sampler):
     draw = random.Random(0)
     sampled = sampler.groups(tiny.PROBLEMS, [1, 2, 3], 4, sampler.baselines(tiny.PROBLEMS), answer=False)
-    return [scored_group(sampler.recipe, group, [(1.0, [draw.random() for _ in group])]) for group in sampled]
+    return [scored_group(sampler.recipe, group, [Rewards(1.0, [draw.random() for _ in group])]) for group in sampled]
 
 
 def gradient(policy):
@@ -48,7 +48,7 @@ def naive(sampler, groups):
     settings, model = sampler.settings, sampler.policy.model
     total, count = 0.0, 0
     for group in groups:
-        likelihoods = [math.prod(rollout.best_reference.probabilities) for rollout in group.rollouts]
+        likelihoods = [rollout.best_reference.pooled.product for rollout in group.rollouts]
         for rollout, advantage, likelihood in zip(group.rollouts, group.advantages, likelihoods, strict=True):
             tokens = rollout.completion.tokens
             everything = tiny.plain_distribution(model, rollout.prompt, tokens, settings.temperature)

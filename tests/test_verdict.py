@@ -13,6 +13,7 @@ from rlpr_lite.runs.holdout import divide
 
 PROBLEMS = [Problem(f"What is {n} + {7 * n}?", (str(8 * n),)) for n in range(400)]
 SMALL = dict(prompts_per_step=2, group_size=4, max_new_tokens=6, rank=4, dtype="float32", device="cpu", lr=1e-2)
+SMALL |= dict(template="nothink", min_r=0.0)
 
 
 def test_three_sets_of_rows_that_share_nothing():
@@ -50,7 +51,7 @@ def test_a_model_that_learns_is_called_better_and_the_files_agree(tiny_model, tm
         closing_weight=5,
         reference_weight=5,
         filter=False,
-        **SMALL,
+        **SMALL | {"max_new_tokens": 10},
     )
     assert run.comparison.outcome == "better" and run.verdict.startswith("held-out accuracy ")
     assert run.verdict.endswith(
@@ -131,6 +132,6 @@ HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100
 )
 def test_alerts(later, accuracies, expected):
     found = alerts(
-        [HEALTHY] * 5 + [HEALTHY | later] * 10, dict(enumerate(accuracies)), Settings().part(Limits), teaches=True
+        [HEALTHY] * 5 + [HEALTHY | later] * 10, dict(enumerate(accuracies)), Settings().part(Limits), tiny.recipe()
     )
     assert {alert.name: alert.stop for alert in found} == expected

@@ -122,7 +122,7 @@ class Loaded:
 
 def sampler(folder, trained=True, pack=False, **options):
     """With `trained`, the adapter is random, so that the policy differs from its base. A GPU does not `pack`."""
-    options = {"dtype": "float32", "device": "cpu", "max_new_tokens": 20, "rank": 4} | options
+    options = {"dtype": "float32", "device": "cpu", "max_new_tokens": 20, "rank": 4, "min_r": 0.0} | options
     prepared = prepare(folder, options)
     placement = prepared.placed(samples=None)
     loaded = Loaded(prepared, replace(placement, plan=replace(placement.plan, pack=pack and placement.plan.pack)))
@@ -148,6 +148,21 @@ def plain_log_probs(model, context, targets, temperature=1.0):
         return plain_distribution(model, context, targets, temperature)[range(len(targets)), list(targets)].tolist()
 
 
+def plain_r(model, splice, ends):
+    """The likelier frame's probability of any spelling and then an end, for each word."""
+
+    def probability(span, _start, stop):
+        with torch.no_grad():
+            table = plain_distribution(model, span.context, span.targets).double().exp()
+        tokens, end = (
+            table[range(len(span.targets)), list(span.targets)],
+            table[:, [end for end in ends if end < table.shape[1]]].sum(1),
+        )
+        return float(tokens[:stop].prod() * (end[stop] + tokens[stop] * end[stop + 1] if stop < len(tokens) else 1))
+
+    return max(sum(probability(*spelling) for spelling in frame) for frame in splice.frames) ** (1 / splice.words)
+
+
 SMALL = dict(
     steps=3,
     holdout=0,
@@ -158,6 +173,8 @@ SMALL = dict(
     dtype="float32",
     device="cpu",
     lr=3e-3,
+    template="nothink",
+    min_r=0.0,  # a random model never comes near a reference
 )
 
 

@@ -11,8 +11,8 @@ from rlpr_lite.errors import UserError
 from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.records import Problem, Tokens
 from rlpr_lite.rollout import seed_for
-from rlpr_lite.runs.folder import inherited_settings
 
+OPEN_BUDGET = 2048
 OnText = Callable[[str, str], None]  # "base" or "trained", and that model's response so far
 
 
@@ -38,16 +38,22 @@ def ask(
     on_text: OnText | None = None,
     **options: Any,
 ) -> Reply:
-    """The model's reasoning and answer. It takes the likeliest tokens, unless you give a temperature."""
+    """The model's reasoning and answer. It decodes as the verdict did, unless you give a temperature."""
     if not question.strip():
         raise UserError("The question is empty. Give it in quotes after the model.")
-    usual = {"temperature": 0.0} | inherited_settings(Path(model).expanduser(), "max_new_tokens")
-    prepared = prepare(model, usual | given(options, ASK_OPTIONS))
+    options = given(options, ASK_OPTIONS)
+    prepared = prepare(model, options)
+    if prepared.settings.max_new_tokens is None:  # one question shows no lengths, and its response is watched
+        longest = min(OPEN_BUDGET, (prepared.source.context_length or 2**31) // 2)
+        prepared = prepared.asking(prepared.template.style, longest)
     if compare and prepared.source.adapter is None:
         raise UserError(f"{model} has no adapter, so there is no base to compare it with. Give a run folder.")
     (problem,) = prepared.fitting([Problem(question.strip(), (), system)]).values()
     policy, base = prepared.load(prepared.placed([problem])), None
-    sampler, seed = prepared.sampler(policy), seed_for(prepared.settings.seed, "ask")
+    sampler, seed = (
+        prepared.sampler(policy, as_used="temperature" not in options),
+        seed_for(prepared.settings.seed, "ask"),
+    )
 
     def reply(side: str) -> Reply:
         def watch(tokens: Tokens) -> None:

@@ -5,7 +5,7 @@ import re
 import shlex
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -14,11 +14,13 @@ from rlpr_lite import rewards
 from rlpr_lite.commands.common.grading import Grader
 from rlpr_lite.commands.common.measure import OnProgress, result_of
 from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.commands.common.prompt_search import PromptSearch
 from rlpr_lite.commands.common.quality import reward_quality
 from rlpr_lite.commands.common.training import trainer_for
 from rlpr_lite.config import ALL, GraderOptions, Limits, columns, flag, given
 from rlpr_lite.errors import UserError
-from rlpr_lite.evaluation.advice import Cost, DataFacts, Trial, commonest_share, findings, outlook, remarks
+from rlpr_lite.evaluation.advice import Cost, DataFacts, Trial, findings, outlook, prompt_table, remarks
+from rlpr_lite.evaluation.labels import commonest_share, label_set
 from rlpr_lite.evaluation.results import Result, summarise
 from rlpr_lite.evaluation.split import count_duplicates
 from rlpr_lite.loop import State, Trainer
@@ -27,7 +29,8 @@ from rlpr_lite.model.planner import Placement
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.recipe import scored_group
 from rlpr_lite.records import Problem, Rollout
-from rlpr_lite.rollout import longest_reference, seed_for
+from rlpr_lite.rollout import seed_for
+from rlpr_lite.runs.holdout import divide
 from rlpr_lite.template import Template
 
 USABLE_STD = 0.01
@@ -43,10 +46,11 @@ class Check:
     trial: Trial
     data: DataFacts
     cost: Cost
+    prompts: list[dict[str, Any]]  # each that was tried, with its accuracy
 
     def __repr__(self) -> str:
         table = "\n".join(f"{name:31}{value}" for name, value in findings(self.trial, self.data, self.cost))
-        return "\n\n".join([table, *self.advice, self.command])
+        return "\n\n".join([prompt_table(self.prompts), table, *self.advice, self.command])
 
 
 def plan(
@@ -77,20 +81,25 @@ def check(
     problems = read_problems(data, **columns(options))
     prepared = prepare(model, options | {"num_processes": 1}, training=True)
     settings, problems = prepared.settings, list(prepared.fitting(problems).values())
-    sample = random.Random(settings.seed).sample(problems, min(len(problems), max(rows, _ROWS_LOOKED_AT)))
+    training = divide(problems, None, settings.holdout, settings.seed).training  # the verdict's rows choose nothing
+    sample = random.Random(settings.seed).sample(training, min(len(training), max(rows, _ROWS_LOOKED_AT)))
     grader = Grader(settings.part(GraderOptions))
     mix = rewards.reward_mix(settings.reward, grader if settings.judge else None)
-    placement = prepared.placed(problems, samples=None)
-    policy = prepared.load(placement)
-    trainer = trainer_for(prepared, policy, prepared.recipe(policy), problems, mix)
+    policy = prepared.load(placement := prepared.placed(problems, samples=None))
+    search = PromptSearch(prepared, policy, grader, training, problems, on_progress)
+    prepared, candidates = search.settled(training=True, rivals=True)
+    trainer = trainer_for(prepared, policy, prepared.recipe(policy), training, mix)
 
     facts = _data_facts(prepared.template, problems, sample)
     trial = _trial(trainer, grader, sample[:rows], on_progress)
-    cost = _cost(trainer, settings.part(Limits), settings.holdout != 0, placement)
-    likelihood, reason = outlook(trial, facts)
-    if trial.often_cut_off and 4 * settings.max_new_tokens <= (prepared.source.context_length or 2**31):
-        options["max_new_tokens"] = 2 * settings.max_new_tokens
-    return Check(likelihood, [reason, *remarks(trial, facts)], _command(model, data, options), trial, facts, cost)
+    limits = settings.part(Limits, max_new_tokens=prepared.max_new_tokens)
+    cost = _cost(trainer, limits, settings.holdout != 0, replace(placement, work=prepared.work(problems, None)))
+    likelihood, reason = outlook(trial, facts, prepared.template.style.direct)
+    if trial.often_cut_off and 4 * prepared.max_new_tokens <= (prepared.source.context_length or 2**31):
+        options["max_new_tokens"] = 2 * prepared.max_new_tokens
+    prompts = [each.summary | {"chosen": each.style.name == prepared.template.style.name} for each in candidates]
+    advice = [reason, *remarks(trial, facts)]
+    return Check(likelihood, advice, _command(model, data, options), trial, facts, cost, prompts)
 
 
 def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequence[Problem]) -> DataFacts:
@@ -98,13 +107,14 @@ def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequenc
         patterns = (rf"(?<![a-z0-9.]){re.escape(answer)}(?![a-z0-9]|[.,]\d)" for answer in problem.answers)
         return not problem.choices and any(re.search(each, problem.question, re.IGNORECASE) for each in patterns)
 
-    lengths = [longest_reference(template, problem) for problem in sample]
+    lengths = [template.reference_tokens(problem) for problem in sample]
     return DataFacts(
         rows=len(problems),
         reference_tokens=(round(median(lengths)), max(lengths)),
         duplicates=count_duplicates(problems),
         given_away=fmean(map(gives_answer_away, sample)),
         commonest_answer=commonest_share(sample),
+        labels=len(label_set(problems)),
     )
 
 

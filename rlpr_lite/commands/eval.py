@@ -2,14 +2,15 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from rlpr_lite.commands.common.grading import Grader
-from rlpr_lite.commands.common.measure import OnProgress, conditions, measure
-from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.commands.common.measure import OnProgress, measure
+from rlpr_lite.commands.common.prepare import Prepared, prepare
+from rlpr_lite.commands.common.prompt_search import PromptSearch
 from rlpr_lite.config import EVAL_OPTIONS, GraderOptions, columns, given
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.results import Result, Summary, append_results, recover_results, summarise
@@ -17,6 +18,7 @@ from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.model.source import ModelSource
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Problem
+from rlpr_lite.template import STYLES
 
 logger = logging.getLogger("rlpr_lite")
 
@@ -55,17 +57,22 @@ def eval(
     prepared = prepare(model, options)
     rows = {str(number): problem for number, problem in prepared.fitting(problems).items()}
     samples = prepared.settings.samples or DEFAULT_SAMPLES
-    label = {"model": _identity(prepared.source)} | conditions(prepared.settings)
     grader = Grader(prepared.settings.part(GraderOptions))
-    results = []
+    results = [] if out is None else recover_results(out)
+    if results:
+        prepared = _as_begun(prepared, results[0].settings)
+        _refuse_differences(out, results, rows, samples, _label(prepared))
+        logger.info("%s already has %d of the %d problems.", out, len(results), len(rows))
     if out is not None:
-        results = _finished(out, rows, samples, label)
         append_results(out, [])  # fails now if the file cannot be written
         grader.keep_judgements_in(Path(f"{out}.judge.sqlite"))
     done = {result.id for result in results}
     if left := {name: problem for name, problem in rows.items() if name not in done}:
-        sampler = prepared.sampler(prepared.load(prepared.placed(list(left.values()), samples)))
-        for result in measure(sampler, grader, left, samples, label):
+        policy = prepared.load(prepared.placed(list(left.values()), samples))
+        if not results:
+            search = PromptSearch(prepared, policy, grader, list(rows.values()), (), on_progress)
+            prepared, _ = search.settled(training=False)
+        for result in measure(prepared.sampler(policy), grader, left, samples, _label(prepared)):
             results.append(result)
             if out is not None:
                 append_results(out, [result])
@@ -87,8 +94,25 @@ def _identity(source: ModelSource) -> str:
     return f"{Path(name).name} ({digest.hexdigest()})"
 
 
-def _finished(out: str | Path, rows: Mapping[str, Problem], samples: int, label: Mapping[str, Any]) -> list[Result]:
-    results = recover_results(out)
+def _label(prepared: Prepared) -> dict[str, Any]:
+    return {"model": _identity(prepared.source)} | prepared.conditions()
+
+
+def _as_begun(prepared: Prepared, saved: Mapping[str, Any]) -> Prepared:
+    """What the settings leave open is as in the unfinished file."""
+    style, settings = prepared.template.style, prepared.settings
+    if settings.template == "auto" and (name := saved.get("template")) in STYLES:
+        style = prepared.style_named(name)
+    return prepared.asking(style, settings.max_new_tokens or saved.get("max_new_tokens") or prepared.max_new_tokens)
+
+
+def _refuse_differences(
+    out: str | Path | None,
+    results: Sequence[Result],
+    rows: Mapping[str, Problem],
+    samples: int,
+    label: Mapping[str, Any],
+) -> None:
     for result in results:
         problem = rows.get(result.id)
         same_row = problem is not None and (problem.question, problem.answers) == (
@@ -101,6 +125,3 @@ def _finished(out: str | Path, rows: Mapping[str, Problem], samples: int, label:
             raise UserError(
                 f"{out} holds an evaluation that differs in {', '.join(differences)}. Choose another --out."
             )
-    if results:
-        logger.info("%s already has %d of the %d problems.", out, len(results), len(rows))
-    return results

@@ -1,11 +1,10 @@
 """What a trial's findings mean, in plain words."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rlpr_lite.evaluation.results import Summary
-from rlpr_lite.records import Problem
 
 LITTLE_ACCURACY, SOME_ACCURACY, NEAR_CEILING = 0.05, 0.10, 0.95
 
@@ -17,6 +16,7 @@ class DataFacts:
     duplicates: int
     given_away: float  # share of rows whose answer stands in the question
     commonest_answer: float  # share of rows that have it
+    labels: int = 0  # if the answers come from a small set
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,10 @@ class Cost:
     gigabytes: float  # weights included
 
 
-def commonest_share(problems: Sequence[Problem]) -> float:
-    """The accuracy of always giving the commonest answer."""
-    return max(Counter(problem.answers[0].casefold() for problem in problems).values()) / len(problems)
+def prompt_table(prompts: Sequence[Mapping[str, Any]]) -> str:
+    lines = [f"{'prompt, on {rows} rows'.format(**prompts[0]):22}accuracy  tokens  cut off  budget"]
+    row = "{template:22}{accuracy:8.0%}{mean_tokens:8.0f}{cut_off:9.0%}{max_new_tokens:8}"
+    return "\n".join(lines + [row.format(**each) + "  ← for training" * each["chosen"] for each in prompts])
 
 
 def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]:
@@ -70,13 +71,20 @@ def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]
     ]
 
 
-def outlook(trial: Trial, data: DataFacts) -> tuple[str, str]:
+def outlook(trial: Trial, data: DataFacts, direct: bool = False) -> tuple[str, str]:
     """Whether training is "likely", "uncertain" or "unlikely" to help, and why."""
     accuracy = trial.base.accuracy
     right = f"the model gets {accuracy:.0%} right"
     larger = "Try a larger model, or easier questions."
     if accuracy >= NEAR_CEILING:
         return "unlikely", f"Training is unlikely to help: {right} already. Try harder questions."
+    if direct and accuracy >= SOME_ACCURACY:
+        return (
+            "likely",
+            f"Training is likely to help: {right}. Reasoning does not, so the run will fine-tune on answers.",
+        )
+    if direct and data.labels:
+        return "uncertain", f"Training may help: {right}, but fine-tuning can teach it your {data.labels} labels."
     if accuracy < SOME_ACCURACY and data.given_away > 0.5:
         return "uncertain", f"Training may help: {right}, but it can be taught to pick answers out of the question."
     if trial.usable < 0.2:

@@ -12,7 +12,7 @@ from rlpr_lite.evaluation.statistics import Estimate, Support, paired_difference
 Outcome = Literal["better", "worse", "no detectable change", "too few rows to tell"]
 Source = str | Path | Sequence[Result]
 
-SHARED_SETTINGS = ("max_new_tokens", "temperature", "template", "prompt_format", "judge", "grader")
+SHARED_SETTINGS = ("temperature", "judge", "grader")  # each model may have its own prompt and budget
 ENOUGH_PROBLEMS = 30  # with fewer, an interval that spans zero says little about the models
 
 

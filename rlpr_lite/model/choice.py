@@ -86,6 +86,6 @@ def _gap(engine: FastEngine, stock: StockEngine, spans: list[Span]) -> float:
     found = [reading.log_probs for reading in engine.read(spans)]
     with engine.wave([probe[:4]], len(probe)) as wave:
         wave.sample({0: Request(probe[:4], 2, seed=0)}, 1.0, ())
-        found.append(wave.log_probs({0: Span(probe[:4], probe[4:])})[0])
+        found.append(wave.read_rows({0: Span(probe[:4], probe[4:])})[0].log_probs)
     expected.append(expected[0][3:])
     return float(np.max([np.abs(np.subtract(a, b)).mean() for a, b in zip(expected, found, strict=True)]))

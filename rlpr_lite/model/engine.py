@@ -25,6 +25,15 @@ R = TypeVar("R")
 Watch = Callable[[Tokens], None]  # is shown the tokens that the first row has sampled so far
 
 
+@dataclass(frozen=True)
+class Reading:
+    """For each target of a span, at temperature 1."""
+
+    log_probs: list[float]
+    entropies: list[float]
+    ends: list[float]  # the probability that one of the given tokens stands there instead
+
+
 class Wave(Protocol):
     """Numbered rows that are sampled together, and then scored or continued."""
 
@@ -32,15 +41,7 @@ class Wave(Protocol):
         self, requests: Mapping[int, Request], temperature: float, stops: Collection[int], watch: Watch | None = None
     ) -> dict[int, Completion]: ...
 
-    def log_probs(self, spans: Mapping[int, Span]) -> dict[int, list[float]]: ...
-
-
-@dataclass(frozen=True)
-class Reading:
-    """For each target of a span, at temperature 1."""
-
-    log_probs: list[float]
-    entropies: list[float]
+    def read_rows(self, spans: Mapping[int, Span], ends: Tokens = ()) -> dict[int, Reading]: ...
 
 
 class Engine(ABC):
@@ -94,15 +95,16 @@ class Engine(ABC):
             done += len(results)
             yield from results
 
-    def read(self, spans: Sequence[Span]) -> list[Reading]:
-        return self.retrying(lambda: self._read(spans))
+    def read(self, spans: Sequence[Span], ends: Tokens = ()) -> list[Reading]:
+        return self.retrying(lambda: self._read(spans, ends))
 
     @torch.inference_mode()
-    def _read(self, spans: Sequence[Span]) -> list[Reading]:
+    def _read(self, spans: Sequence[Span], ends: Tokens) -> list[Reading]:
         readings: dict[int, Reading] = {}
         with self._running(checkpointing=False):
             for batch, features in self._features(spans, self.plan.read_tokens):
-                values = head.read(self._fp32_logits, features, _targets(spans, batch, features), self.plan.head_rows)
+                targets = _targets(spans, batch, features)
+                values = head.read(self._fp32_logits, features, targets, ends, self.plan.head_rows)
                 parts = values.cpu().split([len(spans[index].targets) for index in batch], dim=1)
                 readings |= {index: Reading(*part.tolist()) for index, part in zip(batch, parts, strict=True)}
         return [readings[index] for index in range(len(spans))]

@@ -1,5 +1,6 @@
 """From logits to what training needs, a few rows at a time: tokens × vocabulary is never held."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from rlpr_lite.model.fast.linear import Packed
-from rlpr_lite.records import Request
+from rlpr_lite.records import Request, Tokens
 
 Project = Callable[[Tensor], Tensor]  # [tokens, features] → [tokens, vocabulary]
 # (which targets, their log-probabilities, their entropies) → their share of the loss
@@ -89,13 +90,21 @@ def _distributions(logits: Tensor, temperature: float) -> Iterator[tuple[slice, 
         yield rows, log_probs, probabilities, -(probabilities * log_probs).sum(-1)
 
 
-def read(project: Project, features: Tensor, targets: Tensor, chunk_rows: int) -> Tensor:
-    """[2, tokens]: each target's log-probability at temperature 1, and the entropy there."""
-    parts = [
-        torch.stack([log_probs.gather(1, chosen[rows])[:, 0], entropy])
-        for chunk, chosen in zip(features.split(chunk_rows), targets[:, None].split(chunk_rows), strict=True)
-        for rows, log_probs, _, entropy in _distributions(project(chunk), 1.0)
-    ]
+@functools.lru_cache(maxsize=2)
+def _indicator(tokens: Tokens, vocabulary: int, device: torch.device) -> Tensor:
+    indicator = torch.zeros(vocabulary)
+    indicator[[token for token in tokens if token < vocabulary]] = 1
+    return indicator.to(device)
+
+
+def read(project: Project, features: Tensor, targets: Tensor, ends: Tokens, chunk_rows: int) -> Tensor:
+    """[3, tokens]: each target's log-probability at temperature 1, the entropy there, and the probability of `ends`."""
+    parts = []
+    for chunk, chosen in zip(features.split(chunk_rows), targets[:, None].split(chunk_rows), strict=True):
+        logits = project(chunk)
+        is_end = _indicator(ends, logits.shape[1], logits.device)
+        for rows, log_probs, probabilities, entropy in _distributions(logits, 1.0):
+            parts.append(torch.stack([log_probs.gather(1, chosen[rows])[:, 0], entropy, probabilities @ is_end]))
     return torch.cat(parts, dim=1)
 
 

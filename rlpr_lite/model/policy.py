@@ -51,8 +51,8 @@ class Policy:
     def wave(self, prompts: Sequence[Tokens], room: int) -> AbstractContextManager[Wave]:
         return self.engine.wave(prompts, room)
 
-    def read(self, spans: Sequence[Span]) -> list[Reading]:
-        return list(self.processes.map(self.engine.read, spans))
+    def read(self, spans: Sequence[Span], ends: Tokens = ()) -> list[Reading]:
+        return list(self.processes.map(lambda own: self.engine.read(own, ends), spans))
 
     def backward(self, spans: Sequence[Span], loss: LossAndSums, temperature: float) -> list[float]:
         """Set the gradient of `loss`, which numbers the targets of all spans in a row. Gives its sums' totals."""

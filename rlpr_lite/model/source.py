@@ -28,6 +28,7 @@ class ModelSource:
     config: Any
     tokenizer: Any
     stops: frozenset[int]
+    temperature: float = 0.0  # at which its maker has it sample, if at all
     loaded: Any = None  # a model that the caller has in memory already
 
     @property
@@ -79,12 +80,14 @@ def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
             raise UserError(f"{place} has no tokenizer files. Save the model's tokenizer into it.")
         has_generation_config = _has_file(base, "generation_config.json", revision)
         generation = GenerationConfig.from_pretrained(base, revision=revision) if has_generation_config else None
-    return ModelSource(base, revision, adapter, config, tokenizer, _declared_stops(tokenizer, config, generation))
+    temperature = (generation.temperature or 1.0) if generation and generation.do_sample else 0.0
+    stops = _declared_stops(tokenizer, config, generation)
+    return ModelSource(base, revision, adapter, config, tokenizer, stops, temperature)
 
 
 def loaded_model(model: Any, tokenizer: Any) -> ModelSource:
     stops = _declared_stops(tokenizer, model.config, model.generation_config)
-    return ModelSource(model.config.name_or_path, None, None, model.config, tokenizer, stops, model)
+    return ModelSource(model.config.name_or_path, None, None, model.config, tokenizer, stops, loaded=model)
 
 
 def _declared_stops(tokenizer: Any, config: Any, generation: Any) -> frozenset[int]:

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList
 
 from rlpr_lite.model import head
-from rlpr_lite.model.engine import Engine, Watch, Wave
+from rlpr_lite.model.engine import Engine, Reading, Watch, Wave
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.modes import checkpointed, without_dropout
 from rlpr_lite.records import Completion, Request, Span, Tokens
@@ -74,9 +74,8 @@ class StockEngine(Engine):
             completions[row] = Completion(tuple(tokens[:length]), tuple(log_probs[:length]))
         return completions
 
-    def log_probs(self, spans: Mapping[int, Span]) -> dict[int, list[float]]:
-        readings = self.read(list(spans.values()))
-        return {row: reading.log_probs for row, reading in zip(spans, readings, strict=True)}
+    def read_rows(self, spans: Mapping[int, Span], ends: Tokens = ()) -> dict[int, Reading]:
+        return dict(zip(spans, self.read(list(spans.values()), ends), strict=True))
 
     @contextmanager
     def _running(self, checkpointing: bool) -> Iterator[None]:

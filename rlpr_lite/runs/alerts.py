@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from rlpr_lite.config import Limits
+from rlpr_lite.recipe import Recipe
 
 WINDOW = 5  # steps averaged at the start, and at the present
 IDLE_STEPS = 10
@@ -19,10 +20,8 @@ class Alert:
 
 
 def alerts(
-    history: Sequence[Mapping[str, Any]], accuracies: Mapping[int, float], limits: Limits, teaches: bool
+    history: Sequence[Mapping[str, Any]], accuracies: Mapping[int, float], limits: Limits, recipe: Recipe
 ) -> Iterator[Alert]:
-    """`teaches` says that the recipe has the reference in its supervised term."""
-
     def mean(lines: Sequence[Mapping[str, Any]], name: str) -> float:
         return fmean([line[name] for line in lines if line[name] is not None] or [float("nan")])
 
@@ -33,7 +32,7 @@ def alerts(
             f"{mean(last, 'cut_off'):.0%} of responses are cut off at {limits.max_new_tokens} tokens. "
             "If the model needs more to reach an answer, raise --max-new-tokens.",
         )
-    still_teaching = teaches and mean(last, "updates") and mean(last, "r") < 0.98
+    still_teaching = recipe.reference_weight and mean(last, "updates") and mean(last, "r") < 0.98
     if (
         len(history) >= IDLE_STEPS
         and not still_teaching
@@ -41,10 +40,12 @@ def alerts(
     ):
         zero = all(line["reward"] == 0 for line in history[-IDLE_STEPS:])
         cause = "every reward has been 0" if zero else "the responses to a question have all scored the same"
+        if not zero and mean(last, "r") < recipe.min_r:
+            zero, cause = True, "no response has come near its reference"
         remedy = "Try a larger model or more --max-new-tokens" if limits.close else "Try --close"
         remedy = remedy if zero else "The questions may be too easy by now, or --temperature too low"
         yield Alert("idle", f"For {IDLE_STEPS} steps {cause}, so there is nothing to learn from. {remedy}.", stop=True)
-    if history[-1].get("direct_rows"):  # an older run has no such figure
+    if history[-1].get("direct_rows") and not recipe.direct:  # an older run has no such figure
         yield Alert(
             "direct",
             "The model answers without reasoning, so the reward has nothing to rank, and steps now teach more rows "

@@ -2,11 +2,13 @@
 
 import json
 import logging
+import math
 import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from statistics import fmean, geometric_mean
+from typing import Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -15,6 +17,7 @@ from torch import Tensor
 from rlpr_lite.errors import UserError
 from rlpr_lite.loop import State
 from rlpr_lite.recipe import MovingAverage
+from rlpr_lite.records import Pooled
 from rlpr_lite.runs.folder import written_whole
 
 logger = logging.getLogger("rlpr_lite")
@@ -87,7 +90,7 @@ def _read(path: Path) -> Checkpoint:
     if _checksum(metadata["state"], tensors) != metadata["checksum"]:
         raise ValueError("the checksum differs")
     values = {_FORMER_NAMES.get(name, name): value for name, value in json.loads(metadata["state"]).items()}
-    baselines = {int(row): tuple(map(tuple, each)) for row, each in values["baselines"].items()}
+    baselines = {int(row): _baseline(each) for row, each in values["baselines"].items()}
     state = State(values["step"], values["drawn"], MovingAverage(**values["usual_std"]), baselines)
     accuracies = {int(step): accuracy for step, accuracy in values["accuracies"].items()}
     sets: dict[str, dict[str, Tensor]] = {}
@@ -95,6 +98,14 @@ def _read(path: Path) -> Checkpoint:
         kind, _, name = key.partition("/")
         sets.setdefault(kind, {})[name] = tensor
     return Checkpoint(state, Progress(values["seconds"], values["validated_at"], accuracies), sets)
+
+
+def _baseline(saved: list[Any]) -> Pooled:
+    if not isinstance(saved[0], list):
+        return Pooled(*saved)
+    # Formats 1 and 2 have each answer's token probabilities.
+    pooled = [(math.prod(each), geometric_mean(each) if all(each) else 0.0, fmean(each)) for each in saved]
+    return Pooled(*map(max, zip(*pooled, strict=True)))
 
 
 def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:

@@ -14,6 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rlpr_lite.errors import UserError
+from rlpr_lite.runs.migrations import migrated
 
 FORMAT_VERSION = 3
 _LOCK, _PARTIAL = ".lock", ".partial"
@@ -69,9 +70,9 @@ class RunFolder:
     @property
     def is_empty(self) -> bool:
         """Of all but what a run leaves that ended before its first step."""
-        leftovers = {_LOCK, "config.json" + _PARTIAL}
+        leftovers = {_LOCK, "judge.sqlite", "config.json" + _PARTIAL}
         if self.config() is not None and not self.lines("metrics.jsonl"):
-            logs = ("config.json", "metrics.jsonl", "samples.jsonl", "judge.sqlite", "tensorboard")
+            logs = ("config.json", "metrics.jsonl", "samples.jsonl", "tensorboard")
             leftovers |= {name + ending for name in logs for ending in ("", _PARTIAL)}
         return not self.path.exists() or (
             self.path.is_dir() and {each.name for each in self.path.iterdir()} <= leftovers
@@ -87,12 +88,7 @@ class RunFolder:
             return None
         if config["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer rlpr-lite. Upgrade rlpr-lite to open it.")
-        if config["format_version"] == 1:  # it had a constant learning rate, and the arithmetic mean
-            config["settings"] |= {"decay_from_step": 0, "geometric": False}
-        if config["format_version"] <= 2:
-            config["data"]["validation"] = config["data"].pop("choosing")
-            config["recipe"] = {}
-        return config
+        return migrated(config)
 
     def verdict(self) -> dict[str, Any] | None:
         """None until the run has ended."""
@@ -167,10 +163,3 @@ def run_of(path: Path) -> RunFolder | None:
     """The run that this is, or is an adapter of."""
     candidates = (RunFolder(path), RunFolder(path.resolve().parent)) if path.is_dir() else ()
     return next((run for run in candidates if run.config() is not None), None)
-
-
-def inherited_settings(path: Path, *more: str) -> dict[str, Any]:
-    """A trained model is asked in the way that it was trained, and on the same weights."""
-    run = run_of(path)
-    settings = (run.config() or {})["settings"] if run else {}
-    return {name: settings[name] for name in ("template", "prompt_format", "four_bit", *more) if settings.get(name)}

@@ -45,7 +45,7 @@ def step_metrics(step: Step, seconds: float) -> dict[str, Any]:
 def _rollout_metrics(sampled: Sequence[Group], kept: Sequence[Group]) -> dict[str, Any]:
     rollouts = [rollout for group in sampled for rollout in group.rollouts]
     tokens = sum(len(rollout.completion.tokens) for rollout in rollouts)
-    scored = any(rollout.baselines for rollout in rollouts)
+    scored = any(rollout.baseline for rollout in rollouts)
     return {
         "completion_tokens": tokens,
         "reward": fmean(reward for group in sampled for reward in group.rewards),

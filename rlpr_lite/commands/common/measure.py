@@ -3,21 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rlpr_lite.config import Settings
 from rlpr_lite.evaluation.results import Result, Sample
 from rlpr_lite.records import Problem, Rollout
 from rlpr_lite.rollout import Sampler, seed_for
 
 _PROBLEMS_AT_ONCE = 256  # tokenised before their first wave
-_RECORDED = ("max_new_tokens", "temperature", "template", "prompt_format", "seed", "judge", "grader")
 
 OnProgress = Callable[[str, int, int], None]  # what is under way, how much is done, of how much
 Grade = Callable[[Sequence[Rollout]], Sequence[bool | None]]
-
-
-def conditions(settings: Settings) -> dict[str, Any]:
-    """What an eval file records of how its samples were drawn and graded."""
-    return {name: getattr(settings, name) for name in _RECORDED}
 
 
 def measure(

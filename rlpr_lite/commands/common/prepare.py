@@ -4,13 +4,15 @@ import heapq
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rlpr_lite.commands.common.inheritance import Inheritance, of_export, of_run
 from rlpr_lite.config import ModelOptions, Settings, resolve
 from rlpr_lite.errors import UserError
+from rlpr_lite.model.chat import Chat
 from rlpr_lite.model.hardware import Card, choose_device, present_card
 from rlpr_lite.model.memory import Work
 from rlpr_lite.model.optimiser import default_rate
@@ -20,68 +22,101 @@ from rlpr_lite.model.processes import ONE_PROCESS, ProcessGroup
 from rlpr_lite.model.source import ModelSource, find_model, loaded_model
 from rlpr_lite.model.unsloth_import import import_unsloth
 from rlpr_lite.recipe import Recipe
-from rlpr_lite.records import Problem
-from rlpr_lite.rollout import ANSWER_TOKENS, CLOSING_TOKENS, Sampler, longest_reference
-from rlpr_lite.runs.folder import inherited_settings, model_of_run
-from rlpr_lite.template import Template, exported_style, has_think_tags
+from rlpr_lite.records import Problem, PromptStyle
+from rlpr_lite.rewards import pooling
+from rlpr_lite.rollout import ANSWER_TOKENS, CLOSING_TOKENS, Sampler
+from rlpr_lite.runs.folder import model_of_run
+from rlpr_lite.template import STYLES, Template
 
 logger = logging.getLogger("rlpr_lite")
 
+_RECORDED = ("temperature", "instruction", "prompt_format", "seed", "judge", "grader")
 _LONGEST_TOKENISED = 32  # rows, chosen by their characters, among which the planner finds the most tokens
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """What the settings leave open of the prompt and the budget is provisional, until a PromptSearch settles it."""
+
     source: ModelSource
     settings: Settings
+    chat: Chat
     template: Template
+    max_new_tokens: int
 
-    def placed(self, problems: Sequence[Problem] = (), samples: int | None = 1, card: Card | None = None) -> Placement:
-        """The plan for `samples` responses to each problem or, with None, for training on them."""
-        settings, loaded = self.settings, self.source.loaded
+    def asking(self, style: PromptStyle, max_new_tokens: int) -> "Prepared":
+        return replace(self, template=Template(self.chat, style), max_new_tokens=max_new_tokens)
+
+    def style_named(self, name: str) -> PromptStyle:
+        return _style(self.source, self.chat, name, self.template.style)
+
+    def first_budget(self, style: PromptStyle) -> int:
+        return _first_budget(self.settings, self.source, style)
+
+    @property
+    def lacks_examples(self) -> bool:
+        return self.template.style.name == "examples" and not self.template.style.examples
+
+    def conditions(self, as_used: bool = False) -> dict[str, Any]:
+        """What an eval file records of how its samples were drawn and graded."""
+        recorded = {name: getattr(self.settings, name) for name in _RECORDED}
+        recorded |= {"template": self.template.style.name, "max_new_tokens": self.max_new_tokens}
+        return recorded | ({"temperature": self.template.style.temperature} if as_used else {})
+
+    def work(self, problems: Sequence[Problem], samples: int | None) -> Work:
+        """Of `samples` responses to each problem or, with None, of training on them."""
+        settings = self.settings
         longest = heapq.nlargest(_LONGEST_TOKENISED, problems, key=lambda each: sum(map(len, _texts(each))))
-        length = settings.max_new_tokens + CLOSING_TOKENS + ANSWER_TOKENS + max(map(self._tokens, longest), default=0)
+        length = self.max_new_tokens + CLOSING_TOKENS + ANSWER_TOKENS + max(map(self._tokens, longest), default=0)
         if samples is None:
             trained = math.ceil(settings.prompts_per_step / settings.updates_per_step) * settings.group_size
             rows = settings.prompts_per_step * settings.group_size, trained
             sampled, trained = (math.ceil(count / (settings.num_processes or 1)) for count in rows)
         else:
             sampled, trained = max(samples * len(problems), 1), 0
-        card = card or present_card(choose_device(settings.device) if loaded is None else loaded.device)
-        return place(
-            self.source, settings.part(ModelOptions), card, Work(length, sampled, trained, settings.max_new_tokens)
-        )
+        return Work(length, sampled, trained, self.max_new_tokens)
+
+    def placed(self, problems: Sequence[Problem] = (), samples: int | None = 1, card: Card | None = None) -> Placement:
+        loaded = self.source.loaded
+        card = card or present_card(choose_device(self.settings.device) if loaded is None else loaded.device)
+        return place(self.source, self.settings.part(ModelOptions), card, self.work(problems, samples))
 
     def load(self, placement: Placement, processes: ProcessGroup = ONE_PROCESS) -> Policy:
         return load_policy(self.source, self.settings.part(ModelOptions), placement, processes)
 
-    def sampler(self, policy: Policy) -> Sampler:
+    def sampler(self, policy: Policy, as_used: bool = False) -> Sampler:
         settings = self.settings
-        return Sampler(policy, self.template, settings.max_new_tokens, settings.temperature, settings.close)
+        temperature = self.template.style.temperature if as_used else settings.temperature
+        own_pooling = pooling(settings.reward, settings.geometric)
+        return Sampler(policy, self.template, self.max_new_tokens, temperature, settings.close, own_pooling)
 
     def recipe(self, policy: Policy, **constants: Any) -> Recipe:
-        return self.settings.part(Recipe, **constants | {"lr": self.settings.lr or default_rate(policy)})
+        own = {"lr": self.settings.lr or default_rate(policy), "direct": self.template.style.direct}
+        return self.settings.part(Recipe, **constants | own)
 
     def _tokens(self, problem: Problem) -> int:
-        return len(self.template.prompt(problem)) + longest_reference(self.template, problem)
+        return len(self.template.prompt(problem)) + self.template.reference_tokens(problem)
+
+    def _too_long(self, problems: Sequence[Problem]) -> Iterator[int]:
+        """By number from 1, the rows that leave no room for a response."""
+        room = (self.source.context_length or 2**62) - self.max_new_tokens - CLOSING_TOKENS - ANSWER_TOKENS
+        frame = len(self.template.prompt(Problem("", (), system="?"))) + 8
+        for number, problem in enumerate(problems, 1):
+            # A token is at least a byte, so most rows need no tokenising.
+            if frame + sum(len(text.encode()) for text in _texts(problem)) > room and self._tokens(problem) > room:
+                yield number
+
+    def all_fit(self, problems: Sequence[Problem]) -> bool:
+        return not any(self._too_long(problems))
 
     def fitting(self, problems: Sequence[Problem]) -> dict[int, Problem]:
         """By row number from 1, the problems that leave room for a response. The rest are reported."""
-        rows, limit = dict(enumerate(problems, 1)), self.source.context_length
-        if limit is None:
-            return rows
-        room = limit - self.settings.max_new_tokens - CLOSING_TOKENS - ANSWER_TOKENS
-        frame = len(self.template.prompt(Problem("", (), system="?"))) + 8
-
-        def fits(problem: Problem) -> bool:
-            # A token is at least a byte, so most rows need no tokenising.
-            return frame + sum(len(text.encode()) for text in _texts(problem)) <= room or self._tokens(problem) <= room
-
-        long = [number for number, problem in rows.items() if not fits(problem)]
-        cause = f"the model reads {limit:,} tokens, and responses may take {self.settings.max_new_tokens:,}"
-        if len(long) == len(rows):
-            raise UserError(f"No row fits: {cause}. Lower --max-new-tokens, or shorten the questions.")
+        rows, long = dict(enumerate(problems, 1)), list(self._too_long(problems))
         if long:
+            limit = self.source.context_length
+            cause = f"the model reads {limit:,} tokens, and responses may take {self.max_new_tokens:,}"
+            if len(long) == len(rows):
+                raise UserError(f"No row fits: {cause}. Lower --max-new-tokens, or shorten the questions.")
             shown = ", ".join(map(str, long[:5])) + (", …" if len(long) > 5 else "")
             logger.warning("Leaving out %d over-long rows (%s): %s.", len(long), shown, cause)
         for number in long:
@@ -93,9 +128,30 @@ def _texts(problem: Problem) -> tuple[str, ...]:
     return problem.question, problem.system or "", *problem.answers
 
 
+def _style(source: ModelSource, chat: Chat, name: str, like: PromptStyle) -> PromptStyle:
+    thinks = chat.prompts_thinking if name == "bare" else STYLES[name].thinks
+    style = replace(STYLES[name], instruction=like.instruction, cue=like.cue, frame=like.frame, thinks=thinks)
+    return thinking(source, style) if thinks and chat.prompts_thinking else style
+
+
+def thinking(source: ModelSource, style: PromptStyle) -> PromptStyle:
+    """For a thinking model. Those repeat themselves under greedy decoding, so they sample if their maker has them."""
+    return replace(style, thinks=True, temperature=source.temperature)
+
+
+def _first_budget(settings: Settings, source: ModelSource, style: PromptStyle) -> int:
+    usual = 1024 if style.thinks else 128 if style.direct else 256
+    return settings.max_new_tokens or min(usual, (source.context_length or 2**31) // 2)
+
+
 def prepare(
-    model: str | Path, options: Mapping[str, Any], revision: str | None = None, training: bool = False
+    model: str | Path,
+    options: Mapping[str, Any],
+    revision: str | None = None,
+    training: bool = False,
+    style: PromptStyle | None = None,
 ) -> Prepared:
+    """`style` is that of a run which is resumed."""
     if training and options.get("temperature") == 0:
         raise UserError("Training needs responses that differ. Give a --temperature above 0.")
     if not isinstance(model, str | os.PathLike):
@@ -103,23 +159,31 @@ def prepare(
     if options.get("backend") == "unsloth":
         import_unsloth()
     path = Path(model).expanduser()
-    name = model_of_run(path.resolve()) if path.is_dir() else os.fspath(model)
-    return _prepared(find_model(name, revision), inherited_settings(path) | dict(options))
+    source = find_model(model_of_run(path.resolve()) if path.is_dir() else os.fspath(model), revision)
+    prepared = _prepared(source, options, of_run(path), style)
+    if prepared.lacks_examples and not training:
+        raise UserError("--template examples takes them from a run's training rows. Choose another, or give that run.")
+    return prepared
 
 
 def prepare_loaded(model: Any, tokenizer: Any, options: Mapping[str, Any]) -> Prepared:
-    return _prepared(loaded_model(model, tokenizer), options)
+    return _prepared(loaded_model(model, tokenizer), options, None, None)
 
 
-def _prepared(source: ModelSource, options: Mapping[str, Any]) -> Prepared:
-    options = exported_style(source.tokenizer) | dict(options)
-    chat = Template(source.tokenizer, source.stops, "nothink", options.get("prompt_format", "auto")).chat
-    thinks = chat and has_think_tags(source.tokenizer)
-    settings = resolve(
-        options | {"prompt_format": "chat" if chat else "plain"},
-        source.config.model_type,
-        thinks,
-        source.context_length,
-    )
-    template = Template(source.tokenizer, source.stops, settings.template, settings.prompt_format)
-    return Prepared(source, settings, template)
+def _prepared(
+    source: ModelSource, given: Mapping[str, Any], from_run: Inheritance | None, style: PromptStyle | None
+) -> Prepared:
+    exported = of_export(source.tokenizer)
+    inherited = from_run or exported
+    options = inherited.options | {
+        name: value for name, value in given.items() if (name, value) != ("template", "auto")
+    }
+    chat = Chat(source.tokenizer, source.stops, options.get("prompt_format", "auto"), exported.chat_template)
+    options["prompt_format"] = "chat" if chat.has_turns else "plain"
+    settings = resolve(options, source.config.model_type, source.context_length)
+    name = settings.template if settings.template != "auto" else "think-user" if chat.prompts_thinking else "nothink"
+    style = style or inherited.style
+    if style is None or style.name != name:
+        style = _style(source, chat, name, style or STYLES[name])
+    style = replace(style, instruction=settings.instruction or "")
+    return Prepared(source, settings, chat, Template(chat, style), _first_budget(settings, source, style))

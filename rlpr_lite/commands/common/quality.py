@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
 from statistics import fmean
 
 from rlpr_lite import rewards
@@ -44,11 +43,12 @@ def reward_quality(recipe: Recipe, rows: Sequence[Labelled]) -> RewardQuality:
 def _kinds(recipe: Recipe, group: Sequence[Rollout]) -> dict[str, Sequence[float]]:
     # A response with no marked answer is its own answer, for the rewards that need one.
     answered = [replace(rollout, answer=rollout.answer or rollout.text) for rollout in group]
+    products = [replace(rollout, pooling="product") for rollout in group]
     return {
         "r": [rollout.r for rollout in group],
-        "probability": rewards.probability(recipe, group),
-        "product": [max((prod(each.probabilities) for each in rollout.references), default=0.0) for rollout in group],
-        "likelihood": rewards.likelihood(recipe, group),
+        "probability": [rewards.probability(recipe, rollout) for rollout in group],
+        "product": [rollout.r for rollout in products],
+        "likelihood": [rewards.probability(recipe, rollout) for rollout in products],
         "rule": rewards.rule(answered),
         "majority": rewards.majority(answered),
     }

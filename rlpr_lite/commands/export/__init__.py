@@ -15,7 +15,7 @@ from rlpr_lite.errors import UserError
 from rlpr_lite.model.hardware import overflows_float16, releasing_memory
 from rlpr_lite.model.loading import without_progress_bars
 from rlpr_lite.model.merging import merged_model
-from rlpr_lite.runs.folder import inherited_settings, run_of, written_whole
+from rlpr_lite.runs.folder import run_of, written_whole
 
 logger = logging.getLogger("rlpr_lite")
 
@@ -36,7 +36,7 @@ def export(
         raise UserError(f"{out} is in use. Give --out a new folder.")
     if not path.is_dir():
         raise UserError(f"There is no run folder at {run}. Give the folder that `train` wrote.")
-    prepared = prepare(path.resolve(), inherited_settings(path, "max_new_tokens", "temperature"))
+    prepared = prepare(path.resolve(), {})
     if prepared.source.adapter is None:
         raise UserError(f"{run} has no adapter to merge. Give a run folder, or an adapter's.")
     owner = run_of(path)
@@ -46,6 +46,13 @@ def export(
         raise UserError(f"Accuracy fell in this run, so its result is the base model. To export anyway, give {last}.")
     if dtype == "auto":  # bf16 has 3 bits fewer, and rounds away more of a small update
         dtype = "bfloat16" if overflows_float16(prepared.source.config.model_type) else "float16"
+    if count := len(prepared.template.style.examples):
+        if public:
+            raise UserError(
+                f"This run's prompt quotes {count} of your rows as examples, and --public would publish them. "
+                "Leave out --public, or train with --template answer."
+            )
+        logger.warning("The export's chat template and Modelfile quote %d of your rows, as examples.", count)
     name = hub.reserve(push, public) if push else folder.name
     with written_whole(folder) as partial:
         _write(prepared, getattr(torch, dtype), partial)
@@ -58,15 +65,13 @@ def export(
 
 def _write(prepared: Prepared, dtype: torch.dtype, folder: Path) -> None:
     settings, template, tokenizer = prepared.settings, prepared.template, prepared.source.tokenizer
-    tokenizer.chat_template = chat_template(template, tokenizer)
-    stops = [*template.stop, *sorted(template.stops - {*template.stop})]
+    tokenizer.chat_template = chat_template(template, prepared.max_new_tokens)
+    stops = [*prepared.chat.stop, *sorted(prepared.chat.stops - {*prepared.chat.stop})]
     tokenizer.eos_token = tokenizer.convert_ids_to_tokens(stops[0])  # llama.cpp and vLLM stop at this one
+    temperature = template.style.temperature
     generation = GenerationConfig(
-        do_sample=True,
-        temperature=settings.temperature,
-        top_k=0,
-        top_p=1.0,
-        max_new_tokens=settings.max_new_tokens,
+        **{"do_sample": True, "temperature": temperature, "top_k": 0, "top_p": 1.0} if temperature else {},
+        max_new_tokens=prepared.max_new_tokens,
         eos_token_id=stops,
         pad_token_id=stops[0] if tokenizer.pad_token_id is None else tokenizer.pad_token_id,
     )

@@ -3,36 +3,35 @@
 import json
 from typing import Any
 
-from rlpr_lite.template import EXPORT_MARK, Template
+from rlpr_lite.commands.common.inheritance import export_mark
+from rlpr_lite.template import Template
 
-# Each leaves a question alone that has the request already, as ours do when the exported model is evaluated.
-_IN_USER_TURN = """
-{%- set asked = namespace(messages=[], system='') -%}
+# It does to the messages what Template.prompt does to a problem.
+_REWRITING = """
+{%- set asked = namespace(system='', turns=examples) -%}
 {%- for message in messages -%}
-  {%- if message['role'] == 'system' and not takes_system -%}
-    {%- set asked.system = message['content'] + '\\n\\n' -%}
+  {%- if message['role'] == 'system' -%}
+    {%- set asked.system = message['content'] -%}
   {%- elif message['role'] == 'user' and message['content'] is string -%}
-    {%- set content = asked.system + message['content'] -%}
-    {%- if request not in content -%}
-      {%- if request_leads -%}
-        {%- set content = asked.system + request + '\\n\\n' + message['content'] -%}
-      {%- else -%}
-        {%- set content = content + '\\n\\n' + request -%}
-      {%- endif -%}
-    {%- endif -%}
-    {%- set asked.messages = asked.messages + [{'role': 'user', 'content': content}] -%}
-    {%- set asked.system = '' -%}
+    {%- set turn = namespace(content=message['content']) -%}
+    {%- for request in requests if request not in asked.system + message['content'] -%}
+      {%- set turn.content = turn.content + '\\n\\n' + request -%}
+    {%- endfor -%}
+    {%- set asked.turns = asked.turns + [{'role': 'user', 'content': turn.content}] -%}
   {%- else -%}
-    {%- set asked.messages = asked.messages + [message] -%}
+    {%- set asked.turns = asked.turns + [message] -%}
   {%- endif -%}
 {%- endfor -%}
-{%- set messages = asked.messages -%}
-"""
-_IN_SYSTEM_TURN = """
-{%- if messages[0]['role'] != 'system' -%}
-  {%- set messages = [{'role': 'system', 'content': request}] + messages -%}
-{%- elif request not in messages[0]['content'] -%}
-  {%- set messages = [{'role': 'system', 'content': messages[0]['content'] + '\\n\\n' + request}] + messages[1:] -%}
+{%- if own_system not in asked.system -%}
+  {%- set asked.system = (asked.system + '\\n\\n' if asked.system else '') + own_system -%}
+{%- endif -%}
+{%- if not asked.system -%}
+  {%- set messages = asked.turns -%}
+{%- elif takes_system -%}
+  {%- set messages = [{'role': 'system', 'content': asked.system}] + asked.turns -%}
+{%- else -%}
+  {%- set messages = [{'role': 'user', 'content': asked.system + '\\n\\n' + asked.turns[0]['content']}]
+    + asked.turns[1:] -%}
 {%- endif -%}
 """
 _PLAIN = """
@@ -43,43 +42,47 @@ _PLAIN = """
   {%- elif message['role'] == 'user' -%}
     {{- 'Question: ' + message['content'] + '\\n\\nSolution:' -}}
   {%- else -%}
-    {{- message['content'] + eos_token -}}
+    {{- ' ' + message['content'] + '\\n\\n' -}}
   {%- endif -%}
 {%- endfor -%}
 """
+_QUESTION, _SYSTEM = "\U0010fffb", "\U0010fffc"  # private-use characters, which stand for Ollama's fields
 
 
-def chat_template(template: Template, tokenizer: Any) -> str:
+def chat_template(template: Template, max_new_tokens: int) -> str:
     """It rewrites the messages, and then the model's own template renders them."""
-    takes_system = template.takes_system or not template.chat
-    values = template.fixed_variables | {
-        "request": template.request,
-        "request_leads": template.request_leads,
-        "takes_system": takes_system,
-        "opening": tokenizer.decode(template.opening),
+    chat, style = template.chat, template.style
+    turns = [turn for example in style.examples for turn in zip(("user", "assistant"), example, strict=True)]
+    values = chat.variables(style.thinks) | {
+        "own_system": style.system,
+        "requests": [text for text in (style.instruction, style.request) if text],
+        "examples": [{"role": role, "content": content} for role, content in turns],
+        "takes_system": chat.takes_system or not chat.has_turns,
+        "opening": chat.decode(chat.opening),
     }
-    settings = "".join(f"{{%- set {name} = {json.dumps(value)} -%}}\n" for name, value in values.items())
-    rewriting = _IN_SYSTEM_TURN if template.request_leads and takes_system else _IN_USER_TURN
-    return (
-        settings
-        + rewriting
-        + EXPORT_MARK % template.style
-        + (tokenizer.get_chat_template() if template.chat else _PLAIN)
-    )
+    lines = [f"{{%- set {name} = {json.dumps(value, ensure_ascii=False)} -%}}\n" for name, value in values.items()]
+    mark = export_mark(style, "chat" if chat.has_turns else "plain", max_new_tokens)
+    return "".join(lines) + _REWRITING + mark + (chat.source if chat.has_turns else _PLAIN)
 
 
 def modelfile(tokenizer: Any, generation: Any) -> str:
     """For Ollama, whose templates are Go's. `tokenizer` has our chat template. It serves one question at a time."""
-    user, system = {"role": "user", "content": "{{ .Prompt }}"}, {"role": "system", "content": "{{ .System }}"}
+    user, system = {"role": "user", "content": _QUESTION}, {"role": "system", "content": _SYSTEM}
     added = tokenizer.decode(tokenizer.encode("", add_special_tokens=True))  # Ollama adds a BOS as the tokenizer does
     with_system, without = (
-        tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True).removeprefix(added)
+        _as_go(tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True).removeprefix(added))
         for turns in ([system, user], [user])
     )
     prompt = "{{ if .System }}" + with_system + "{{ else }}" + without + "{{ end }}{{ .Response }}"
     parameters: list[tuple[str, Any]] = [
         ("stop", json.dumps(tokenizer.decode([token]))) for token in generation.eos_token_id
     ]
-    parameters += [("temperature", generation.temperature), ("num_predict", generation.max_new_tokens)]
+    parameters += [("temperature", generation.temperature or 0), ("num_predict", generation.max_new_tokens)]
     parameters += [("top_k", 0), ("top_p", 1), ("repeat_penalty", 1)]
     return f'FROM .\nTEMPLATE """{prompt}"""\n' + "".join(f"PARAMETER {name} {value}\n" for name, value in parameters)
+
+
+def _as_go(text: str) -> str:
+    """Users' text must neither start an action nor end the Modelfile's quotation."""
+    quoted = text.replace("{", '{{ "{" }}').replace('"""', '{{ `"` }}{{ `"` }}{{ `"` }}')
+    return quoted.replace(_QUESTION, "{{ .Prompt }}").replace(_SYSTEM, "{{ .System }}")

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rlpr_lite.commands.common.grading import Grader
-from rlpr_lite.commands.common.measure import OnProgress, conditions
+from rlpr_lite.commands.common.measure import OnProgress
+from rlpr_lite.commands.common.prepare import Prepared
+from rlpr_lite.commands.common.prompt_search import PromptSearch
 from rlpr_lite.commands.common.training import trainer_for
 from rlpr_lite.commands.report import framed, report
 from rlpr_lite.commands.train.job import Job, define
@@ -17,8 +19,10 @@ from rlpr_lite.config import ALL, GraderOptions, Limits, Settings, given
 from rlpr_lite.evaluation.compare import Comparison, compare
 from rlpr_lite.model.hardware import choose_device, present_card, releasing_memory, weakest
 from rlpr_lite.model.launch import process_group
+from rlpr_lite.model.planner import Placement
 from rlpr_lite.model.processes import ProcessGroup
 from rlpr_lite.reader import Source
+from rlpr_lite.recipe import Recipe
 from rlpr_lite.rewards import reward_mix
 from rlpr_lite.runs.folder import RunFolder
 from rlpr_lite.runs.interrupts import Interrupts
@@ -83,27 +87,40 @@ def _perform(job: Job, processes: ProcessGroup, on_step: OnStep | None, on_progr
         mix = replace(mix, functions={name: processes.on_main(each) for name, each in mix.functions.items()})
         own = present_card(choose_device(settings.device), processes.on_this_machine)
     # One plan for all, or they would train different models.
-    placement = prepared.placed([*rows.training, *rows.validation, *rows.verdict], None, weakest(processes.gather(own)))
+    everything = [*rows.training, *rows.validation, *rows.verdict]
+    placement = prepared.placed(everything, None, weakest(processes.gather(own)))
     with ExitStack() as stack:
         with processes.failing_together():
             if processes.is_main:
                 stack.enter_context(job.claimed())
             policy = prepared.load(placement, processes)
-        recipe, writer, interrupts = prepared.recipe(policy, **job.constants), RunWriter(run, policy), Interrupts()
-        # What was left to us is saved as it came out, for a resumed run and for whatever opens the adapter.
-        saved = asdict(settings) | {"lr": recipe.lr, "four_bit": placement.plan.four_bit}
-        config = job.record | {"settings": saved, "recipe": asdict(recipe), "plan": placement.as_dict()}
-        stack.enter_context(writer.opened(config, settings.track))
         grader.keep_judgements_in(run.path / "judge.sqlite")
+        grade = processes.on_main(grader)
+        search = PromptSearch(prepared, policy, grade, rows.training, everything, on_progress)
+        prepared, _ = search.settled(training=True)
+        recipe, writer, interrupts = prepared.recipe(policy, **job.constants), RunWriter(run, policy), Interrupts()
+        config = job.record | _as_settled(prepared, recipe, replace(placement, work=prepared.work(everything, None)))
+        stack.enter_context(writer.opened(config, settings.track))
         count = len(rows.validation) + len(rows.verdict)
         logger.info("Training on %d rows, with %d held out, in %s.", len(rows.training), count, run.path)
         trainer = trainer_for(prepared, policy, recipe, rows.training, mix, interrupts.hold)
-        held_out = HeldOut(rows, policy, trainer.sampler, processes.on_main(grader), conditions(settings), on_progress)
-        supervisor = Supervisor(trainer, held_out, writer, interrupts, settings.part(Limits))
+        held_out = HeldOut(rows, policy, trainer.sampler, grade, prepared.conditions(), on_progress)
+        supervisor = Supervisor(
+            trainer, held_out, writer, interrupts, settings.part(Limits, max_new_tokens=prepared.max_new_tokens)
+        )
         supervisor.train(on_step)
         result = _conclude(supervisor, held_out, writer, supervisor.state.drawn * recipe.group_size, settings.samples)
         processes.once(lambda: report(run.path))
         return result
+
+
+def _as_settled(prepared: Prepared, recipe: Recipe, placement: Placement) -> dict[str, Any]:
+    """What was left to us is saved as it came out, for a resumed run and for whatever opens the adapter."""
+    style = prepared.template.style
+    settled: dict[str, Any] = {"lr": recipe.lr, "four_bit": placement.plan.four_bit}
+    settled |= {"template": style.name, "max_new_tokens": prepared.max_new_tokens}
+    parts = {"prompt": asdict(style), "recipe": asdict(recipe), "plan": placement.as_dict()}
+    return {"settings": asdict(prepared.settings) | settled} | parts
 
 
 def _conclude(supervisor: Supervisor, held_out: HeldOut, writer: RunWriter, responses: int, samples: int | None) -> Run:

@@ -15,7 +15,7 @@ from rlpr_lite.commands.common.prepare import Prepared, prepare
 from rlpr_lite.config import HARDWARE, columns, flag, names_in
 from rlpr_lite.errors import UserError
 from rlpr_lite.reader import Source, read_problems
-from rlpr_lite.records import Problem
+from rlpr_lite.records import Problem, PromptStyle
 from rlpr_lite.rewards import parse_mix
 from rlpr_lite.runs.folder import FORMAT_VERSION, RunFolder, default_folder
 from rlpr_lite.runs.holdout import Rows, divide
@@ -48,12 +48,17 @@ def define(model: str | Path, data: Source, out: str | Path | None, resume: bool
     saved = _saved_config(run, resume)
     if saved is not None:
         new_length = {"steps": None, "minutes": None} if options.keys() & {"steps", "minutes"} else {}
-        options = saved["settings"] | new_length | dict(options)
+        options = (
+            saved["settings"]
+            | new_length
+            | {name: value for name, value in options.items() if value != "auto" or name in _FREE_ON_RESUME}
+        )
     tracker_classes(options.get("track"))
     needs_answers = any(term.name != "majority" for term in parse_mix(options.get("reward", "probability")))
     problems = read_problems(data, need_answers=needs_answers, **columns(options))
     same_model = saved is not None and saved["model"] == _name(model)
-    prepared = prepare(model, options, saved["revision"] if saved and same_model else None, training=True)
+    revision, style = (saved["revision"], PromptStyle.of(saved["prompt"])) if saved and same_model else (None, None)
+    prepared = prepare(model, options, revision, training=True, style=style)
     rows = _rows(prepared, problems)
     record = _record(model, prepared, rows)
     if saved is not None:

@@ -92,8 +92,8 @@ class Supervisor:
         return min(max(shares), 1)
 
     def _is_futile(self) -> bool:
-        teaches = bool(self._trainer.recipe.reference_weight)
-        found = list(alerts(self.history, self.progress.accuracies, self._limits, teaches)) if self.history else []
+        recipe = self._trainer.recipe
+        found = list(alerts(self.history, self.progress.accuracies, self._limits, recipe)) if self.history else []
         for alert in found:
             if alert.stop or alert.name not in self._warned:
                 logger.warning("%s%s", "Stopping early. " * alert.stop, alert.message)

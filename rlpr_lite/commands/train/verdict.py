@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlpr_lite.commands.common.measure import Grade, OnProgress, measure
-from rlpr_lite.evaluation.advice import commonest_share
 from rlpr_lite.evaluation.compare import Comparison
+from rlpr_lite.evaluation.labels import commonest_share
 from rlpr_lite.evaluation.results import Result, summarise
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.records import Problem

@@ -8,7 +8,7 @@ from torch import Tensor
 from transformers import GenerationConfig
 
 from rlpr_lite.model import head
-from rlpr_lite.model.engine import Watch
+from rlpr_lite.model.engine import Reading, Watch
 from rlpr_lite.model.fast.attention import rounded_rows
 from rlpr_lite.model.fast.cache import Cache, Step
 from rlpr_lite.model.fast.tree import batches, shared_length
@@ -66,14 +66,14 @@ class CachedWave:
                 self._cached[row] += tuple(tokens[slot][start : end - 1])
         return completions
 
-    def log_probs(self, spans: Mapping[int, Span]) -> dict[int, list[float]]:
-        """At temperature 1."""
+    def read_rows(self, spans: Mapping[int, Span], ends: Tokens = ()) -> dict[int, Reading]:
         counts = {row: len(span.targets) for row, span in spans.items()}
         hidden = self._extend({row: span.inputs for row, span in spans.items()}, counts)
         features = torch.cat([part for row in spans for part in hidden[row]])
         targets = torch.tensor([token for span in spans.values() for token in span.targets], device=features.device)
-        log_probs, _ = head.read(self._network.output.fp32_logits, features, targets, self._plan.head_rows).cpu()
-        return {row: part.tolist() for row, part in zip(spans, log_probs.split(list(counts.values())), strict=True)}
+        values = head.read(self._network.output.fp32_logits, features, targets, ends, self._plan.head_rows).cpu()
+        parts = values.split(list(counts.values()), dim=1)
+        return {row: Reading(*part.tolist()) for row, part in zip(spans, parts, strict=True)}
 
     def _decode(self, slots: int, length: int) -> Iterator[None]:
         """Until no row is running. It pauses whenever the host has caught up with the device."""

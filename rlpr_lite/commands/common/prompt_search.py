@@ -1,0 +1,186 @@
+"""Try a few ways of asking on a few rows, and take the response budget from what the model writes."""
+
+import logging
+import math
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from rlpr_lite.commands.common.measure import Grade, OnProgress
+from rlpr_lite.commands.common.prepare import Prepared, thinking
+from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.labels import label_set
+from rlpr_lite.evaluation.statistics import paired_difference
+from rlpr_lite.model.chat import END_THINK, THINK
+from rlpr_lite.model.policy import Policy
+from rlpr_lite.model.splice import ANSWER, END_ANSWER
+from rlpr_lite.records import Problem, PromptStyle, Rollout
+from rlpr_lite.rewards import repeats_itself
+from rlpr_lite.rollout import seed_for
+
+logger = logging.getLogger("rlpr_lite")
+
+ROWS = 32
+FEWEST_EXAMPLES, LABEL_EXAMPLES, EXAMPLE_CHARACTERS = 4, 20, 4000
+LEAST_BUDGET, MOST_BUDGET, HEADROOM, COVERED = 64, 4096, 1.5, 0.9
+LITTLE_TO_REINFORCE = 0.15  # accuracy
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A prompt, and how the starting model did with it."""
+
+    style: PromptStyle
+    max_new_tokens: int
+    correct: tuple[bool, ...]  # by row
+    mean_tokens: float
+    cut_off: float  # share of responses
+
+    @property
+    def accuracy(self) -> float:
+        return fmean(self.correct)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        figures = {name: getattr(self, name) for name in ("accuracy", "mean_tokens", "cut_off", "max_new_tokens")}
+        return {"template": self.style.name, "rows": len(self.correct)} | figures
+
+
+def best(candidates: Sequence[Candidate]) -> Candidate:
+    """Of equals, the first."""
+    return max(candidates, key=lambda candidate: candidate.accuracy)
+
+
+def best_for_training(candidates: Sequence[Candidate]) -> Candidate:
+    """The reward ranks reasoning, so a prompt that asks for none wins only where reasoning has little to offer."""
+    reasoning, direct = ([each for each in candidates if each.style.direct == kind] for kind in (False, True))
+    if not (reasoning and direct):
+        return best(candidates)
+    reasoned, at_once = best(reasoning), best(direct)
+    clearly_worse = paired_difference(reasoned.correct, at_once.correct).low > 0
+    no_better = reasoned.accuracy <= at_once.accuracy
+    return at_once if clearly_worse or (no_better and reasoned.accuracy < LITTLE_TO_REINFORCE) else reasoned
+
+
+@dataclass(frozen=True)
+class PromptSearch:
+    prepared: Prepared
+    policy: Policy
+    grade: Grade
+    problems: Sequence[Problem]  # those that may be tried, and shown as examples
+    others: Sequence[Problem] = ()  # that must fit the model's context too
+    on_progress: OnProgress | None = None
+
+    def settled(self, training: bool, rivals: bool = False) -> tuple[Prepared, list[Candidate]]:
+        """With its prompt and budget fixed, and all that was tried. `rivals` tries other prompts than a given one."""
+        prepared, own = self.prepared, self.prepared.template.style
+        chooses = prepared.settings.template == "auto" and any(problem.answers for problem in self.problems)
+        if prepared.lacks_examples and not (own := self._with_examples(own)).examples:
+            raise UserError("No row can be shown as an example: they are too few or too long. Leave out --template.")
+        if not (chooses or rivals or prepared.settings.max_new_tokens is None):
+            return prepared.asking(own, prepared.max_new_tokens), []
+        with self.policy.as_started():
+            candidates = self._candidates(own, training) if chooses or rivals else [self._tried(own)[0]]
+        choose = best_for_training if training else best
+        chosen = choose([each for each in candidates if chooses or each.style.name == own.name])
+        logger.info(
+            "Prompts on %d rows: %s. Using %s, with up to %d new tokens.",
+            len(chosen.correct),
+            ", ".join(f"{each.style.name} {each.accuracy:.0%}" for each in candidates),
+            *(chosen.style.name, chosen.max_new_tokens),
+        )
+        return prepared.asking(chosen.style, chosen.max_new_tokens), candidates
+
+    def _candidates(self, own: PromptStyle, examples: bool) -> list[Candidate]:
+        """Those that ask for the tags come first, so they win a tie."""
+
+        def named(name: str) -> PromptStyle:
+            return own if name == own.name else self.prepared.style_named(name)
+
+        bare, rollouts = self._tried(named("bare"))
+        if fmean(each.text.lstrip().startswith(THINK) or END_THINK in each.text for each in rollouts) > 0.5:
+            bare = replace(bare, style=thinking(self.prepared.source, bare.style))
+        uses_our_tags = bare.style.thinks and self.prepared.chat.think_marks == (THINK, END_THINK)
+        names = dict.fromkeys([*["think-user"] * uses_our_tags, "nothink", own.name, "answer"])
+        styles = [named(name) for name in names if name not in ("bare", "examples")]
+        if uses_our_tags and own.name != "think-user":
+            styles[0] = thinking(self.prepared.source, styles[0])
+        if (examples or own.examples) and (shown := self._with_examples(named("examples"))).examples:
+            styles.append(shown)
+        return [*(self._tried(style)[0] for style in styles), bare]
+
+    @cached_property
+    def _shuffled(self) -> list[Problem]:
+        answered = [problem for problem in self.problems if problem.answers] or list(self.problems)
+        return random.Random(seed_for(self.prepared.settings.seed, "prompts")).sample(answered, len(answered))
+
+    @property
+    def _rows(self) -> list[Problem]:
+        """A quarter are left for examples."""
+        return self._shuffled[: min(ROWS, math.ceil(0.75 * len(self._shuffled)))]
+
+    def _tried(self, style: PromptStyle) -> tuple[Candidate, list[Rollout]]:
+        prepared, rows, everything = self.prepared, self._rows, [*self.problems, *self.others]
+        fixed, budget = prepared.settings.max_new_tokens, prepared.first_budget(style)
+
+        def fits(tokens: int) -> bool:
+            return tokens <= MOST_BUDGET and prepared.asking(style, tokens).all_fit(everything)
+
+        rollouts: dict[int, Rollout] = {}
+        waiting = list(range(len(rows)))
+        while True:
+            sampler = prepared.asking(style, budget).sampler(self.policy, as_used=True)
+            seeds = [seed_for(prepared.settings.seed, "prompts", row) for row in waiting]
+            groups = sampler.groups([rows[row] for row in waiting], seeds, 1, answer=True)
+            for row, (rollout,) in zip(waiting, groups, strict=True):
+                rollouts[row] = rollout
+                if self.on_progress is not None:
+                    self.on_progress(f"Trying the {style.name} prompt", len(rollouts), len(rows))
+            # A response that goes round in circles would fill any budget.
+            honest = {row: each for row, each in rollouts.items() if not (each.cut_off and _circles(each))}
+            waiting = [row for row, each in honest.items() if each.cut_off and not each.unaided]
+            if fixed or style.direct or len(waiting) <= (1 - COVERED) * len(rows) or not fits(2 * budget):
+                break
+            budget *= 2
+        lengths = sorted(len(each.completion.tokens) for each in honest.values()) or [0]
+        longest = max(prepared.template.reference_tokens(problem) for problem in rows)
+        wanted = 32 * math.ceil(HEADROOM * max(lengths[math.ceil(COVERED * len(lengths)) - 1], longest) / 32)
+        wanted = max(wanted, LEAST_BUDGET)
+        budget = fixed or (wanted if wanted <= budget or (fits(wanted) and not style.direct) else budget)
+        found = list(rollouts.values())
+        correct = tuple(map(bool, self.grade(found))) if rows[0].answers else (False,) * len(found)
+        tokens, cut_off = fmean(len(each.completion.tokens) for each in found), fmean(each.cut_off for each in found)
+        return Candidate(style, budget, correct, tokens, cut_off), found
+
+    def _with_examples(self, style: PromptStyle) -> PromptStyle:
+        """Solved rows, with answers as varied as can be, and the list of labels if there are few."""
+        if style.examples:
+            return style
+        labels, tried, seen = label_set(self.problems), self._rows, Counter[str]()
+        asked, ranked = {problem.question for problem in tried}, []
+        varies = len({problem.system for problem in self.problems}) > 1
+        for problem in self._shuffled[len(tried) :]:
+            question = f"{problem.system}\n\n{problem.question}" if varies and problem.system else problem.question
+            example = question, f"{ANSWER}{problem.answers[0]}{END_ANSWER}" if problem.answers else ""
+            is_plain = all(self.prepared.chat.quoted(text) == text for text in example)  # an export could not quote it
+            if problem.answers and is_plain and problem.question not in asked:
+                seen[example[1]] += 1
+                ranked.append((seen[example[1]], example))
+        examples = [example for _, example in sorted(ranked, key=lambda pair: pair[0])]
+        system = f"The answer is always one of these: {', '.join(labels)}." if labels else ""
+        system = system if self.prepared.chat.quoted(system) == system else ""
+        for count in range(min(LABEL_EXAMPLES if labels else FEWEST_EXAMPLES, len(examples)), 0, -1):
+            shown = replace(style, system=system, examples=tuple(examples[:count]))
+            is_short = sum(len(text) for example in shown.examples for text in example) <= EXAMPLE_CHARACTERS
+            asking = self.prepared.asking(shown, self.prepared.first_budget(shown))
+            if (is_short or count == 1) and asking.all_fit([*self.problems, *self.others]):
+                return shown
+        return style
+
+
+def _circles(rollout: Rollout) -> bool:
+    return repeats_itself(rollout.text, words=8, times=3) or len(set(rollout.completion.tokens[-32:])) <= 4
