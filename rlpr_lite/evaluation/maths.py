@@ -23,7 +23,7 @@ _lock = threading.Lock()
 _workers: dict[int, Any] = {}  # by process id: a forked child must not share its parent's pipes
 _FORMULA = re.compile(
     r"\\[a-zA-Z{]|[\^=<>≤≥√π∞]|\bsqrt\(|[\d)] ?[+*] ?[\w(]|\) ?/|\d ?/ ?[a-z(]"
-    r"|\b[a-z] ?[-+*/] ?(?:\d|[a-z]\b|\()|\b\d+[a-z]\b[ )]*[-+]|^-[a-z]\b"
+    r"|\b[a-z] ?[-+*/] ?(?:\d|[a-z]\b|\()|\b\d+[a-z]\b[ )]*[-+]|^-[a-z]\b|^-?\d+[a-z]$"
 )
 
 

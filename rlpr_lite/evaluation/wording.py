@@ -1,18 +1,14 @@
 """Free text: its words, and whether a sentence gives a reference as its one answer."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 
 from text_to_num import alpha2digit
 
-from rlpr_lite.records import Problem
-
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: a character counts as a word
 
 _COPULAS = {"is", "are", "was", "were", "has"}
-_PLACES = {"in", "on", "at", "for", "from", "during"}
-_LINKS = _COPULAS | _PLACES | {"by", "as", "called", "named"}
+_LINKS = _COPULAS | {"in", "on", "at", "for", "from", "during", "by", "as", "called", "named"}
 _JOINTS = {"and", "but", "also", "then", ","}
 _PRONOUNS = {"it", "he", "she", "they", "i", "we", "you"}
 GLUE = {*_LINKS, *_JOINTS, *_PRONOUNS, *"()答案是的为在えはです"} | set(
@@ -26,18 +22,13 @@ _DOUBT = re.compile(
     re.IGNORECASE,
 )
 # All that is known not to matter. Every other character is part of a word, or a word by itself.
-_SPELLINGS = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (r"""(?<!\w)["'“‘«]([^"“”«»]{1,200}?)["'”’»](?!\w)""", r"\1"),
-        (r"(?<=\b[A-Z])\.(?=[A-Z]\b)|(?<=\d),(?=\d{3}\b)|(?<=\d)(?:st|nd|rd|th)\b", ""),
-        (r"(?<=[^\W\d_])[-_](?=[^\W_])|(?<=\d)[-_](?=[^\W\d_])|(?:[.:;]|(?<=\w\w)!){1,3}(?!\S)|。", " "),
-        (r"’", "'"),
-        (r"(?<=\d) to (?=\d)", "-"),
-        (r"&(?<!&&)(?!&)", " and "),
-        (r"\bper ?cent\b", "%"),
-    )
-]
+_SPELLINGS = (
+    (r"""(?<!\w)["'“‘«]([^"“”«»]{1,200}?)["'”’»](?!\w)""", r"\1"),
+    (r"(?<=\b[A-Z])\.(?=[A-Z]\b)|(?<=\d),(?=\d{3}\b)|(?<=\d)(?:st|nd|rd|th)\b", ""),
+    (r"(?<=[^\W\d_])[-_](?=[^\W_])|(?<=\d)[-_](?=[^\W\d_])|(?:[.:;]|(?<=\w\w)!){1,3}(?!\S)|。", " "),
+    (r"’", "'"),
+    (r"(?<=\d) to (?=\d)", "-"),
+)
 _WORD = re.compile(  # \w lacks combining accents and the vowel signs of Indic scripts
     rf"[{UNSPACED}]|\d+(?:\.\d+)*|(?<!\S)-[a-zA-Z]\b"
     rf"|(?:(?![{UNSPACED}])(?:[^\W\d_]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])|(?<=\w)'(?=\w))+|\S"
@@ -58,7 +49,7 @@ def in_digits(text: str) -> str:
 def words(text: str) -> tuple[str, ...]:
     """The words and signs, in their own case."""
     for pattern, replacement in _SPELLINGS:
-        text = pattern.sub(replacement, text)
+        text = re.sub(pattern, replacement, text)
     return tuple(_WORD.findall(text))
 
 
@@ -85,11 +76,11 @@ def doubts(text: str, given: str = "") -> bool:
 def claim(answer: str) -> str:
     """The first sentence without its reason or aside, or "" if a later one does anything but explain it."""
     first, *later = _SENTENCE_END.split(answer)
-    said = GLUE.union(key_words(first))
     for sentence in later:
         found = set(key_words(sentence))
-        explains = len(found - said) > 2 and found & (GLUE - _JOINTS) and not re.match(r" ?\(?\w[.)]", sentence)
-        if (found - said and not explains) or doubts(" ".join(sentence.split()[:3])):
+        new = found - GLUE.union(key_words(first))
+        explains = len(new) > 2 and found & (GLUE - _JOINTS) and not re.match(r" ?\(?\w[.)]", sentence)
+        if (new and not explains) or doubts(" ".join(sentence.split()[:3])):
             return ""
     first, *reasons = _REMARK.split(first)
     return "" if any(doubts(" ".join(reason.split()[:2])) for reason in reasons) else first
@@ -99,14 +90,13 @@ def mentions(text: str, phrase: str) -> bool:
     return f" {' '.join(key_words(phrase))} " in f" {' '.join(key_words(text))} "
 
 
-def states(answer: str, reference: str, problem: Problem) -> bool:
+def states(answer: str, reference: str, question: str, aliases: tuple[str, ...]) -> bool:
     """Whether the reference is what is left of the answer, once the sentence around it is taken away."""
     wanted = key_words(reference)
     sentence = claim(answer) if claim(reference) == reference else answer
     label, colon, labelled = sentence.partition(": ")
-    if colon and not (label.islower() or mentions(label, reference) or doubts(label, problem.question)):
-        sentence = labelled
-    said = words(in_digits(sentence))
+    is_label = colon and not (label.islower() or mentions(label, reference) or doubts(label, question))
+    said = words(in_digits(labelled if is_label else sentence))
     places = [place for place, word in enumerate(said) if word.lower() not in (",", "the")]
     spans = (places[start : start + len(wanted)] for start in range(len(places)))
     span = next((span for span in spans if [_folded(said[place]) for place in span] == wanted), None)
@@ -114,40 +104,35 @@ def states(answer: str, reference: str, problem: Problem) -> bool:
         return False
     before, after = said[: span[0]], said[span[-1] + 1 :]
     is_name = not reference.islower() and not said[span[-1]].islower()
-    doubted = doubts(" ".join((*before, "#", *after)), problem.question)
-    return not doubted and _only_frames(before, after, _known_words(reference, problem), is_name)
+    doubted = doubts(" ".join((*before, "#", *after)), question)
+    return not doubted and _only_frames(before, after, _known_stems(reference, question, aliases), is_name)
 
 
-def _only_frames(before: Sequence[str], after: Sequence[str], known: set[str], is_name: bool) -> bool:
+def _only_frames(before: tuple[str, ...], after: tuple[str, ...], known: set[str], is_name: bool) -> bool:
     """Whether the words on both sides of an answer neither change it nor offer another."""
-
-    def new(side: Sequence[str]) -> list[str]:
-        return [word for word in side if word.lower() not in GLUE and _stem(word) not in known]
-
     lead = ["the", "the", *map(str.lower, before)]
     if lead[-1] not in GLUE and lead[-2] in GLUE - _PRONOUNS:
         return False  # an adjective, as in "It is West Virginia"
-    echoes = any(word.lower() not in GLUE and _stem(word) in known for word in (*before, *after))
-    if is_name and echoes:  # plain words cannot rival a name, and it may be given a time or a place
-        subject = max((i for i, word in enumerate(before) if word in _LINKS), default=0)
-        end = next((i for i, word in enumerate(after) if word in _PLACES and word != lead[-1]), len(after))
-        after = after if _JOINTS.intersection(after[end:]) else after[:end]
-        after = [word for word in after if not word.islower()]
-    else:
-        subject = next((i for i, word in enumerate(before) if word in _COPULAS), 0)
-    return all(word.islower() for word in new(before[:subject])) and not new((*before[subject:], *after))
+    content = {word for word in (*before, *after) if word.lower() not in GLUE}
+    new = {word for word in content if _stem(word) not in known}
+    if is_name and new != content:  # in a sentence that echoes the question, plain words cannot rival a name
+        strict = before[max((i for i, word in enumerate(before) if word in _LINKS), default=0) :]
+    else:  # they may only make up the subject, as in "The capital is"
+        strict = before[next((i for i, word in enumerate(before) if word in _COPULAS), 0) :] + after
+    return all(map(str.islower, new)) and new.isdisjoint(strict)
 
 
 def _stem(word: str) -> str:
     return re.sub(r"(?<=\w{3})(?:ing|ed|es|[eds])$", "", word.casefold().removesuffix("'s"))
 
 
-def _known_words(reference: str, problem: Problem) -> set[str]:
-    """The stems that cannot be rival answers: the question's, unless it shows the candidates."""
-    asked = "" if "_" in reference else problem.question  # the question may hold the rest of a longer label
+def _known_stems(reference: str, question: str, aliases: tuple[str, ...]) -> set[str]:
+    """The words that cannot be rival answers: the question's, or its asking clause's if it shows the candidates."""
+    asked = "" if "_" in reference else question  # the question may hold the rest of a longer label
     if mentions(asked, reference):
-        asked = re.split(r"(?<!\b[A-Z])[.!?] |\n", asked.rpartition("?")[0])[-1]
-    if mentions(asked, reference):
-        clauses = re.findall(r"(?i)\b(?:wh(?:o|at|ich|ere|en)|how)\b[^,:;]*", asked)
+        last = re.split(r"(?<!\b[A-Z])[.!?] |\n", asked.rpartition("?")[0])[-1]
+        clauses = [last, *re.findall(r"(?i)\b(?:wh(?:o|at|ich|ere|en)|how)\b[^,:;]*", last)]
         asked = " ".join(clause for clause in clauses if not mentions(clause, reference))
-    return {_stem(word) for text in (asked, *problem.answers) for word in words(in_digits(text)) if word[0].isalnum()}
+    return {
+        _stem(word) for text in (asked, reference, *aliases) for word in words(in_digits(text)) if word[0].isalnum()
+    }
