@@ -15,6 +15,7 @@ class Problem:
     system: str | None = None
     choices: tuple[str, ...] = ()  # multiple choice: the options' texts, lettered from A
     extra: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the row's other columns
+    group: str | None = field(default=None, compare=False)  # rows with one value stay on one side of a split
 
 
 Tokens = tuple[int, ...]

@@ -1,128 +1,104 @@
-"""Hold out rows without leaving their duplicates or near-duplicates in the training set."""
+"""Hold out rows without leaving in the training set any row that gives one of them away."""
 
+import hashlib
 import random
-import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from rlpr_lite.evaluation.wording import UNSPACED
+from rlpr_lite.evaluation.corpus import Corpus, family_limit, joined, linked, numbered, read
+from rlpr_lite.evaluation.passages import passages
+from rlpr_lite.evaluation.repeats import repeats
 from rlpr_lite.records import Problem
 
-GRAM = 10
-PHRASE = 4  # a run of this many words is boilerplate if more questions hold it than fit in a family
-LARGEST_FAMILY = 32  # more distinct questions than this with wording in common are a template
-_PUNCTUATION = str.maketrans(dict.fromkeys(".,;:!?\"'‘’“”。、", " "))  # not operators: 2+3 is not 2-3
-_UNSPACED_RUN = re.compile(f"[{UNSPACED}]+")
+LONE_LABELS = 0.05  # answers are a label set if no more than about this share of clusters has an answer of its own
 
 
-def split_off(problems: Sequence[Problem], rows: int, seed: int) -> tuple[list[Problem], list[Problem]]:
-    """The rest in their order, and about `rows` held-out problems in shuffled order.
+def clusters(problems: Sequence[Problem]) -> list[int]:
+    """A label for each row, from 0. Rows share one if they repeat each other, or share a passage or a group."""
+    if not problems:
+        return []
+    corpus = Corpus(problems)
+    passage = passages(corpus)
+    is_shared = np.bincount(passage)[passage] > 1
+    labels = _within(repeats(corpus, passage), np.where(is_shared, passage + 1, 0).tolist())
+    return _within(labels[corpus.places], [problem.group for problem in problems]).tolist()
 
-    Some rows always remain, so none are held out if all are duplicates of each other.
+
+def _within(labels: np.ndarray, groups: Sequence[Hashable]) -> np.ndarray:
+    """Join rows by label and by non-empty group. Where that would chain most rows together, a row's group decides."""
+    narrow = numbered((group,) if group else label for group, label in zip(groups, labels.tolist(), strict=True))
+    limit = max(len(labels) / 2, family_limit(len(labels)))
+    return numbered(joined(narrow, *linked(labels, np.arange(len(labels))), limit).tolist())
+
+
+def overlapping(candidates: Sequence[Problem], others: Sequence[Problem]) -> list[bool]:
+    """For each candidate, whether it repeats one of `others` or is in its group. Sharing a passage is not enough."""
+    if not candidates:
+        return []
+    corpus = Corpus([*candidates, *others])
+    labels = repeats(corpus, passages(corpus))[corpus.places].tolist()
+    seen = {*labels[len(candidates) :], *(problem.group for problem in others if problem.group)}
+    return [label in seen or problem.group in seen for label, problem in zip(labels, candidates, strict=False)]
+
+
+def fingerprint(problem: Problem) -> str:
+    """Equal for rows that ask the same, apart from case, spacing, punctuation and the order of options."""
+    return hashlib.blake2b(read(problem).text.encode(errors="replace"), digest_size=8).hexdigest()
+
+
+def count_duplicates(problems: Sequence[Problem]) -> int:
+    """Rows that repeat an earlier row's question, apart from case, spacing and punctuation."""
+    return len(problems) - len(set(map(fingerprint, problems)))
+
+
+def split_off(
+    problems: Sequence[Problem], rows: int, seed: int, labels: Sequence[int] | None = None
+) -> tuple[list[Problem], list[Problem]]:
+    """The rest in their order, and about `rows` held-out problems in shuffled order, in whole clusters.
+
+    Some rows always remain, so none are held out if all are one cluster. To divide a part of the data, pass
+    its `labels` from `clusters` of the whole: a part shows less of what is template and what is not.
     """
-    members = defaultdict(list)
-    for index, label in enumerate(_cluster(problems)):
-        members[label].append(index)
-    clusters = list(members.values())
     generator = random.Random(seed)
-    generator.shuffle(clusters)
+    members = shuffled_members(clusters(problems) if labels is None else labels, generator)
+    holders = defaultdict(list)
+    for place, cluster in enumerate(members):
+        for answer in {read(problems[index]).answer for index in cluster}:
+            holders[answer].append(place)
+    if sum(len(places) == 1 for places in holders.values()) <= 1 + LONE_LABELS * len(members):
+        needed = {places[-1] for places in holders.values()}  # a label that is never shown cannot be learnt
+        members = [cluster for place, cluster in enumerate(members) if place not in needed] or members
+    return hold_out(problems, members, rows, generator)
 
+
+def shuffled_members(labels: Sequence[int], generator: random.Random) -> list[list[int]]:
+    members = defaultdict(list)
+    for index, label in enumerate(labels):
+        members[label].append(index)
+    shuffled = list(members.values())
+    generator.shuffle(shuffled)
+    return shuffled
+
+
+def hold_out(
+    problems: Sequence[Problem], members: Sequence[list[int]], rows: int, generator: random.Random
+) -> tuple[list[Problem], list[Problem]]:
+    """Take clusters in turn, as far as they fit in `rows`."""
     held: list[int] = []
     passed_over = []
-    for cluster in clusters:
+    for cluster in members:
         if len(held) + len(cluster) <= min(rows, len(problems) - 1):
             held += cluster
         else:
             passed_over.append(cluster)
-    if rows > 0 and len(passed_over) > 1:
+    if rows > 0 and passed_over:
         smallest = min(passed_over, key=len)
-        if not held or len(smallest) < 2 * (rows - len(held)):  # going over comes nearer
+        nearer = not held or len(smallest) < 2 * (rows - len(held))
+        if nearer and len(held) + len(smallest) < len(problems):
             held += smallest
 
     generator.shuffle(held)
     taken = set(held)
     return [row for index, row in enumerate(problems) if index not in taken], [problems[i] for i in held]
-
-
-def overlapping(candidates: Sequence[Problem], others: Sequence[Problem]) -> list[bool]:
-    """For each candidate, whether `split_off` would keep it together with one of `others`."""
-    labels = _cluster([*candidates, *others])
-    seen = set(labels[len(candidates) :])
-    return [label in seen for label in labels[: len(candidates)]]
-
-
-def count_duplicates(problems: Sequence[Problem]) -> int:
-    """Rows that repeat an earlier row's question, apart from case, spacing and punctuation."""
-    return len(problems) - len({_wording(problem) for problem in problems})
-
-
-def _wording(problem: Problem) -> str:
-    text = unicodedata.normalize("NFKC", problem.question).casefold().translate(_PUNCTUATION)
-    if not text.isascii():
-        text = _UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
-    return " ".join(text.split())
-
-
-def _cluster(problems: Sequence[Problem]) -> list[int]:
-    """A label for each problem, shared by duplicates and near-duplicates."""
-    if not problems:
-        return []
-    distinct: dict[str, int] = {}
-    positions = [distinct.setdefault(_wording(problem), len(distinct)) for problem in problems]
-    return _families(list(distinct))[positions].tolist()
-
-
-def _families(questions: Sequence[str]) -> np.ndarray:
-    """Label distinct questions by the rare 10-grams that connect them."""
-    count = len(questions)
-    largest = min(LARGEST_FAMILY, max(3, count // 10))
-    first, second, sharers = _links(questions, largest)
-    most_sharers = np.full(count, largest)
-    while True:
-        rare = sharers <= most_sharers[first]
-        graph = coo_array((np.ones(rare.sum()), (first[rare], second[rare])), shape=(count, count))
-        _, labels = connected_components(graph, directed=False)
-        oversized = np.bincount(labels)[labels] > largest
-        if not oversized.any():
-            return labels
-        # Links can chain many rows together. Only those rows need rarer 10-grams to link.
-        most_sharers[oversized] //= 2
-
-
-def _links(questions: Sequence[str], largest: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pairs of questions with a 10-gram in common, and how many questions hold that 10-gram."""
-    owners = np.repeat(np.arange(len(questions)), [text.count(" ") + 1 for text in questions])
-    words = np.fromiter((hash(word) for text in questions for word in text.split(" ")), np.int64, len(owners))
-
-    # A long instruction and one slot value make a rare 10-gram too, so half its words must be the row's own.
-    starts, _, sharers = _grams(words, owners, PHRASE)
-    boilerplate = np.zeros(len(words), bool)
-    for offset in range(PHRASE):
-        boilerplate[starts[sharers > largest] + offset] = True
-    so_far = np.concatenate([[0], boilerplate.cumsum()])
-
-    starts, repeats, sharers = _grams(words, owners, GRAM)
-    linked = np.flatnonzero(repeats & (so_far[starts + GRAM] - so_far[starts] <= GRAM // 2))
-    return owners[starts[linked - 1]], owners[starts[linked]], sharers[linked]
-
-
-def _grams(words: np.ndarray, owners: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each question's distinct n-grams, equal ones adjacent.
-
-    For each: its first word's position, whether it repeats the one before, and how many questions hold it.
-    """
-    starts = np.flatnonzero(owners[: 1 - length] == owners[length - 1 :])
-    hashes = np.zeros(len(starts), np.int64)
-    for offset in range(length):
-        hashes = hashes * 1_000_003 + words[starts + offset]  # wraps at 64 bits
-    order = np.argsort(hashes, kind="stable")
-    starts, hashes = starts[order], hashes[order]
-    repeats = np.diff(hashes, prepend=~hashes[:1]) == 0
-    distinct = ~repeats | (np.diff(owners[starts], prepend=-1) != 0)
-    gram = np.cumsum(~repeats[distinct])
-    return starts[distinct], repeats[distinct], np.bincount(gram)[gram]
