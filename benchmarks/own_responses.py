@@ -44,7 +44,10 @@ def kinds(options):
 
 
 def label(rollout):
-    said = marked_answer(rollout.text) or re.split(r"\n|(?<=\w\w[.!])\s", rollout.text.strip())[-1]
+    said = (
+        marked_answer(rollout.text)
+        or re.split(r"\n|(?<=\w\w[.!])\s", re.sub("</?answer>", "", rollout.text).strip())[-1]
+    )
     if matches(said, rollout.problem):
         return True
     written = (text for answer in rollout.problem.answers for text in spellings(answer, rollout.problem))

@@ -73,7 +73,7 @@ class Settings:
 
     eval_data: str | None = setting(None, EVIDENCE, "Rows for the verdict, in place of held-out ones.")
     samples: int | None = setting(
-        None, EVIDENCE, "Samples a question; 4 for eval, and sized to the run for a verdict.", least=1
+        None, EVIDENCE, "Samples a question; 4 for eval. A run gives their figures beside its greedy verdict.", least=1
     )
     judge: str | None = setting(None, EVIDENCE, "A model that grades the answers that the rules reject.")
     judge_url: str | None = setting(None, EVIDENCE, "The OpenAI-compatible server that has the judge.")
@@ -82,6 +82,7 @@ class Settings:
 
     question_column: str | None = setting(None, DATA, "The column of questions, if its name is unusual.")
     answer_column: str | None = setting(None, DATA, "The column of answers, if its name is unusual.")
+    group_column: str | None = setting(None, DATA, "Rows with one value here are held out together, or not at all.")
     split: str | None = setting(None, DATA, "The split of a hub or saved dataset.")
     subset: str | None = setting(None, DATA, "The configuration of a hub dataset, or the Excel sheet.")
 

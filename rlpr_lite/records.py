@@ -16,6 +16,7 @@ class Problem:
     choices: tuple[str, ...] = ()  # multiple choice: the options' texts, lettered from A
     extra: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the row's other columns
     group: str | None = field(default=None, compare=False)  # rows with one value stay on one side of a split
+    cluster: int | None = field(default=None, compare=False)  # rows that give each other away share one
 
 
 Tokens = tuple[int, ...]

@@ -51,7 +51,7 @@ def test_no_command_leaves_its_model_behind_even_in_a_kept_traceback(train, tiny
         with pytest.raises(KeyboardInterrupt) as kept:
             train("stopped", on_step=interrupt)
         rlpr_lite.check(tiny_model(), tiny.ROWS, rows=1, max_new_tokens=2)
-        rlpr_lite.eval(run, tiny.ROWS[:1], max_new_tokens=2)
+        rlpr_lite.eval(run, tiny.PROBLEMS[1:2], max_new_tokens=2)
         rlpr_lite.ask(run, "Why?")
         assert kept.tb and not alive
     finally:

@@ -50,7 +50,7 @@ def test_train_eval_compare_score_and_check(cli, tiny_model):
     (run,) = Path("runs").iterdir()
 
     Path("mine.py").write_text("def third(rollout): return int(rollout.problem.answers[0]) % 3 == 0")
-    evaluation = "data.jsonl", "--samples", 2, "--grader", "mine.py:third", *SMALL
+    evaluation = "data.jsonl", "--trained-rows", "--samples", 2, "--grader", "mine.py:third", *SMALL
     for name, model in (("base", tiny_model()), ("trained", run)):
         code, out, _ = cli("eval", model, *evaluation, "--out", f"{name}.jsonl", "--json")
         assert code == 0 and json.loads(out)["accuracy"] == pytest.approx(4 / 12)

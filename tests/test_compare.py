@@ -109,3 +109,14 @@ def test_comparing_imports_nothing_heavy():
         "print(*{'torch', 'scipy.stats', 'sympy', 'transformers'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "outcome"),
+    [(0, 60, "no better than the commonest answer"), (0, 95, "better"), (62, 72, "better")],
+)
+def test_a_gain_must_be_more_than_the_commonest_answer_would_earn(before, after, outcome):
+    def results(right):
+        return [Result(str(n), (n < right,), "?", ("no" if n < 60 else "yes",)) for n in range(100)]
+
+    assert compare(results(before), results(after)).outcome == outcome

@@ -41,7 +41,7 @@ def test_the_commands_run(cli, tiny_model, train, page):
     lines = commands(page)
     for name in ("first", "second"):
         if not any(line[0] == "train" and f"runs/{name}" in line for line in lines):
-            train(f"runs/{name}", steps=1)
+            train(f"runs/{name}", steps=1, holdout=2)
     if lines[0][0] == "compare":
         for file in lines[0][1:3]:
             shutil.copy(ROOT / "tests" / "fixtures" / "eval-v1.jsonl", file)

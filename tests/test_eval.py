@@ -100,7 +100,7 @@ def test_a_run_is_asked_as_it_was_trained(tiny_model, tmp_path):
         tiny_model(), tiny.ROWS, out=tmp_path / "run", steps=1, holdout=0, template="think", max_new_tokens=4
     )
     for model in (run, run.path, run.adapter):
-        assert rlpr_lite.eval(model, tiny.ROWS[:1], **SMALL).results[0].settings["template"] == "think"
+        assert rlpr_lite.eval(model, tiny.PROBLEMS[1:2], **SMALL).results[0].settings["template"] == "think"
 
 
 def test_the_judge_hears_only_what_the_rules_reject_and_its_failures_are_not_wrong(tiny_model, monkeypatch):

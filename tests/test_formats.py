@@ -49,6 +49,8 @@ def test_a_released_run_opens_and_resumes(version):
     assert "held-out accuracy" in rlpr_lite.report("run").read_text(encoding="utf-8")
     run = rlpr_lite.train("model", "data.jsonl", out="run", resume=True, steps=3)
     assert run.metrics[:2] == before and [line["step"] for line in run.metrics] == [1, 2, 3]
+    assert RunFolder(run.path).config()["prompt"]["frame"] == "spaced" and run.comparison.confidence > 0.95
+    assert len(rlpr_lite.train("model", "data.jsonl", out="run", resume=True, steps=4).metrics) == 4
     assert RunFolder(run.path).config()["settings"]["decay_from_step"] == {1: 0, 2: 16}[version]
 
 
@@ -57,3 +59,21 @@ def test_a_newer_format_is_refused(train):
     file.write_text(json.dumps(json.loads(file.read_text()) | {"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(UserError, match="Upgrade rlpr-lite"):
         train(resume=True)
+
+
+def test_a_released_runs_training_rows_are_left_out_and_its_held_out_rows_stay_out(version):
+    held_out = {json.loads(line)["question"] for line in Path("run/eval-base.jsonl").read_text().splitlines()}
+    results = rlpr_lite.eval("run", "data.jsonl", samples=1, **EXACT).results
+    assert {result.question for result in results} == held_out
+    assert results[0].settings["max_new_tokens"] == 10
+    run = rlpr_lite.train("run", "data.jsonl", out="next", steps=1, holdout=3, seed=5, **EXACT)
+    assert {
+        line["question"] for line in RunFolder(run.path).lines("split.jsonl") if line["part"] == "verdict"
+    } == held_out
+
+
+def test_a_released_run_exports_with_its_own_prompt(version):
+    exported = rlpr_lite.export("run", out="exported", dtype="float32")
+    line = json.loads(Path("greedy.jsonl").read_text().splitlines()[0])
+    assert rlpr_lite.ask(exported, line["question"], **EXACT).text == line["response"]
+    assert "at temperature 0.8" in (exported / "README.md").read_text(encoding="utf-8")

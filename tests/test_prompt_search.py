@@ -122,7 +122,7 @@ def test_a_run_saves_its_prompt_and_budget_and_every_command_uses_them(train, ti
     (text,) = map(prepare(run, {}).chat.decode, prompts)
     assert "Use digits." in text and config["prompt"]["examples"][0][0] in text and "later release" not in text
     for model in (run, exported):
-        settings = rlpr_lite.eval(model, PROBLEMS[5:6], samples=1).results[0].settings
+        settings = rlpr_lite.eval(model, LABELLED[:1], samples=1).results[0].settings
         assert (settings["template"], settings["max_new_tokens"]) == ("examples", config["settings"]["max_new_tokens"])
     train(steps=2, resume=True, **options)
     assert RunFolder(run.path).config()["prompt"] == config["prompt"]

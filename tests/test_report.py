@@ -17,7 +17,7 @@ def runs(tiny_model, tmp_path_factory):
     """One with HTML in every text, and a question gained and one lost; and one with no held-out rows."""
     folder = tmp_path_factory.mktemp("reported")
     rows = [{"question": f"{number} {HOSTILE}", "answer": HOSTILE} for number in range(8)]
-    other = [{"question": f"{word} " * 30 + HOSTILE, "answer": HOSTILE} for word in ("up", "down")]
+    other = [{"question": f"{word} " * 30 + HOSTILE, "answer": word + HOSTILE} for word in ("up", "down")]
     (folder / "test.jsonl").write_text("".join(json.dumps(row) + "\n" for row in other))
     options = tiny.SMALL | {"samples": 2, "eval_data": folder / "test.jsonl"}
     model = tiny_model(max_position_embeddings=1024)
@@ -28,7 +28,7 @@ def runs(tiny_model, tmp_path_factory):
         file.unlink()
         for result in results:
             samples = tuple(replace(each, response=HOSTILE, answer=HOSTILE) for each in result.samples)
-            append_results(file, [replace(result, correct=(False, result.id == solved), samples=samples)])
+            append_results(file, [replace(result, correct=(result.id == solved,), samples=samples)])
     return odd, rlpr_lite.train(tiny_model(), tiny.ROWS, out=folder / "plain", **tiny.SMALL)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from rlpr_lite.evaluation import split_v2
-from rlpr_lite.evaluation.split import clusters, count_duplicates, fingerprint, overlapping, split_off
+from rlpr_lite.evaluation.split import clusters, overlapping, split_off
 from rlpr_lite.reader.choices import lettered
 from rlpr_lite.records import Problem
 
@@ -256,16 +256,6 @@ def test_clusters_are_the_same_in_another_process():
     environment = os.environ | {"PYTHONHASHSEED": "1"}
     printed = subprocess.check_output([sys.executable, "-c", code], input=given, env=environment, cwd=ROOT)
     assert json.loads(printed) == clusters(rows)
-
-
-def test_fingerprint():
-    same = [Problem("Is 2+3 odd?", ("yes",)), Problem("is  2 + 3 ODD", ("no",), group="g")]
-    assert set(map(fingerprint, same)) == {"613aeb1be917870a"}  # runs save these
-    others = [Problem("Is 2-3 odd?", ()), Problem("Is 2+3 odd?", (), "In base 3."), Problem("Is 23 odd?", ())]
-    assert count_duplicates(same + others) == 1
-    orders = [("red", "blue"), ("blue", "red"), ("red", "black")]
-    first, swapped, other = (fingerprint(Problem(f"Which?\n\n{lettered(o)}", ("A",), None, o)) for o in orders)
-    assert first == swapped != other
 
 
 def old_outputs(module):

@@ -9,6 +9,7 @@ from rlpr_lite.evaluation.statistics import (
     Support,
     answer_entropy,
     average_accuracy,
+    confidence_at,
     paired_difference,
     pass_at_k,
     roc_auc,
@@ -111,3 +112,33 @@ def test_undefined_rank_statistics_are_none():
     assert roc_auc([0.1, 0.2], [True, True]) is None
     assert roc_auc([], []) is None
     assert spearman([1, 1], [1, 2]) is None
+
+
+def false_gains(sizes, looks, aware=True):
+    """The share of simulated runs that learn nothing and are ever called better. Copies are answered alike."""
+    draw, clusters = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+
+    def answers():
+        return (draw.random(len(sizes)) < 0.5)[clusters].astype(float).tolist()
+
+    def is_lucky(before):
+        labels = clusters.tolist() if aware else ()
+        levels = [confidence_at(look if aware else 1) for look in range(1, looks + 1)]
+        return any(paired_difference(before, answers(), labels, level).low > 0 for level in levels)
+
+    return sum(is_lucky(answers()) for _ in range(TRIALS)) / TRIALS
+
+
+@pytest.mark.parametrize("looks", [1, 8])
+@pytest.mark.parametrize(
+    "sizes",
+    [[1] * 100, [5] * 20, [10] * 8, [40, 20, *[1] * 40], [*range(1, 15)]],
+    ids=["rows", "5", "10", "two", "mixed"],
+)
+def test_at_most_one_run_in_twenty_that_learns_nothing_is_called_better(sizes, looks):
+    assert false_gains(sizes, looks) <= 0.05
+
+
+@pytest.mark.parametrize(("sizes", "looks"), [([5] * 20, 1), ([1] * 100, 8)])
+def test_counting_rows_or_looking_again_would_flatter(sizes, looks):
+    assert false_gains(sizes, looks, aware=False) > 0.08

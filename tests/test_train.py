@@ -50,7 +50,9 @@ TOY_OPTIONS |= dict(warmup_steps=3, decay_from_step=0, closing_weight=0, referen
 
 
 def toy_summary(model):
-    return rlpr_lite.eval(model, TOY, samples=64, max_new_tokens=16, template="nothink", dtype="float32").summary
+    return rlpr_lite.eval(
+        model, TOY, samples=64, max_new_tokens=16, template="nothink", trained_rows=True, dtype="float32"
+    ).summary
 
 
 @pytest.fixture(scope="module")
@@ -198,7 +200,9 @@ def test_training_from_ones_own_adapter_takes_it_as_the_base(train, tiny_model, 
 
     before = [json.loads(line) for line in (run.path / "eval-base.jsonl").read_text().splitlines()]
     rows = [{"question": line["question"], "answer": line["answers"]} for line in before]
-    again = rlpr_lite.eval(tmp_path / "sft", rows, samples=2, max_new_tokens=10, template="nothink", dtype="float32")
+    again = rlpr_lite.eval(
+        tmp_path / "sft", rows, samples=2, max_new_tokens=10, template="nothink", trained_rows=True, dtype="float32"
+    )
     assert [[each.response for each in result.samples] for result in again.results] == [
         [each["response"] for each in line["samples"]] for line in before
     ]

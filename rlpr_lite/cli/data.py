@@ -14,7 +14,7 @@ def data(sources: Data, **options: Any) -> None:
     """Print the rows as they are understood, one JSON object a line."""
     problems = read_problems(sources, **options)
     for problem in problems:
-        optional = {"system": problem.system, "choices": problem.choices}
+        optional = {"system": problem.system, "choices": problem.choices, "group": problem.group}
         row = {"question": problem.question, "answers": problem.answers}
         row |= {key: value for key, value in optional.items() if value}
         sys.stdout.write(_printable_json(row) + "\n")

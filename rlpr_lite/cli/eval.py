@@ -23,14 +23,19 @@ def eval(
     model: Model,
     data: Data,
     out: Annotated[Path | None, typer.Option(help="A file for every sample; an unfinished one is resumed.")] = None,
+    trained_rows: Annotated[bool, typer.Option("--trained-rows", help="Keep the rows that a run trained on.")] = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Measure a model's accuracy."""
     with counting() as counter:
-        summary = rlpr_lite.eval(model, source(data), out=out, on_progress=counter, **options).summary
+        summary = rlpr_lite.eval(
+            model, source(data), out=out, trained_rows=trained_rows, on_progress=counter, **options
+        ).summary
     if as_json:
         print(json.dumps(asdict(summary)))
+    elif summary.accuracy is None:
+        print(summary)
     else:
         Console(highlight=False).print(_table(summary))
 

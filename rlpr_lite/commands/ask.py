@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlpr_lite.commands.common.prepare import prepare
+from rlpr_lite.commands.common.prepare import Prepared, prepare
 from rlpr_lite.config import ASK_OPTIONS, given
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.records import Problem, Tokens
 from rlpr_lite.rollout import seed_for
+from rlpr_lite.runs.folder import run_of
 
 OPEN_BUDGET = 2048
 OnText = Callable[[str, str], None]  # "base" or "trained", and that model's response so far
@@ -20,7 +21,7 @@ OnText = Callable[[str, str], None]  # "base" or "trained", and that model's res
 class Reply:
     text: str
     answer: str | None
-    base: "Reply | None" = None  # with `compare`, that of the model without its adapter
+    base: "Reply | None" = None  # with `compare`, that of the model without its adapter, under its best prompt
 
     def _repr_html_(self) -> str:
         from rlpr_lite.commands.report import parts
@@ -49,22 +50,23 @@ def ask(
     if compare and prepared.source.adapter is None:
         raise UserError(f"{model} has no adapter, so there is no base to compare it with. Give a run folder.")
     (problem,) = prepared.fitting([Problem(question.strip(), (), system)]).values()
-    policy, base = prepared.load(prepared.placed([problem])), None
-    sampler, seed = (
-        prepared.sampler(policy, as_used="temperature" not in options),
-        seed_for(prepared.settings.seed, "ask"),
-    )
+    policy, seed = prepared.load(prepared.placed([problem])), seed_for(prepared.settings.seed, "ask")
 
-    def reply(side: str) -> Reply:
+    def reply(side: str, asked: Prepared) -> Reply:
         def watch(tokens: Tokens) -> None:
             if on_text is not None:
-                on_text(side, prepared.template.text(tokens).rstrip("\ufffd"))  # a character may be half written
+                on_text(side, asked.template.text(tokens).rstrip("\ufffd"))  # a character may be half written
 
+        sampler = asked.sampler(policy, as_used="temperature" not in options)
         ((rollout,),) = sampler.groups([problem], [seed], 1, answer=True, watch=watch)
         watch(rollout.completion.tokens)
         return Reply(rollout.text, rollout.answer)
 
+    base = None
     if compare:
+        run = (
+            None if options.keys() & {"template", "instruction", "max_new_tokens"} else run_of(Path(model).expanduser())
+        )
         with policy.as_started():
-            base = reply("base")
-    return replace(reply("trained"), base=base)
+            base = reply("base", prepared.as_before((run and run.config()) or {}))
+    return replace(reply("trained", prepared), base=base)

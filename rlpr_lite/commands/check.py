@@ -20,9 +20,10 @@ from rlpr_lite.commands.common.training import trainer_for
 from rlpr_lite.config import ALL, GraderOptions, Limits, columns, flag, given
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.advice import Cost, DataFacts, Trial, findings, outlook, prompt_table, remarks
-from rlpr_lite.evaluation.labels import commonest_share, label_set
+from rlpr_lite.evaluation.labels import commonest_answer_hits, label_set
 from rlpr_lite.evaluation.results import Result, summarise
-from rlpr_lite.evaluation.split import count_duplicates
+from rlpr_lite.evaluation.split import clusters
+from rlpr_lite.evaluation.ungraded import Ungraded
 from rlpr_lite.loop import State, Trainer
 from rlpr_lite.model.hardware import GB, named_card, releasing_memory
 from rlpr_lite.model.planner import Placement
@@ -30,7 +31,9 @@ from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.recipe import scored_group
 from rlpr_lite.records import Problem, Rollout
 from rlpr_lite.rollout import seed_for
+from rlpr_lite.runs.folder import run_of
 from rlpr_lite.runs.holdout import divide
+from rlpr_lite.runs.rows import history
 from rlpr_lite.template import Template
 
 USABLE_STD = 0.01
@@ -50,7 +53,7 @@ class Check:
 
     def __repr__(self) -> str:
         table = "\n".join(f"{name:31}{value}" for name, value in findings(self.trial, self.data, self.cost))
-        return "\n\n".join([prompt_table(self.prompts), table, *self.advice, self.command])
+        return "\n\n".join([*([prompt_table(self.prompts)] if self.prompts else []), table, *self.advice, self.command])
 
 
 def plan(
@@ -81,12 +84,13 @@ def check(
     problems = read_problems(data, **columns(options))
     prepared = prepare(model, options | {"num_processes": 1}, training=True)
     settings, problems = prepared.settings, list(prepared.fitting(problems).values())
-    training = divide(problems, None, settings.holdout, settings.seed).training  # the verdict's rows choose nothing
+    earlier = history(run, problems) if (run := run_of(Path(model).expanduser())) else None
+    training = divide(problems, None, settings.holdout, settings.seed, earlier).training  # the others choose nothing
     sample = random.Random(settings.seed).sample(training, min(len(training), max(rows, _ROWS_LOOKED_AT)))
-    grader = Grader(settings.part(GraderOptions))
+    grader = Grader(settings.part(GraderOptions), problems)
     mix = rewards.reward_mix(settings.reward, grader if settings.judge else None)
     policy = prepared.load(placement := prepared.placed(problems, samples=None))
-    search = PromptSearch(prepared, policy, grader, training, problems, on_progress)
+    search = PromptSearch(prepared, policy, grader, training, problems, on_progress, grader.can_grade)
     prepared, candidates = search.settled(training=True, rivals=True)
     trainer = trainer_for(prepared, policy, prepared.recipe(policy), training, mix)
 
@@ -107,13 +111,15 @@ def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequenc
         patterns = (rf"(?<![a-z0-9.]){re.escape(answer)}(?![a-z0-9]|[.,]\d)" for answer in problem.answers)
         return not problem.choices and any(re.search(each, problem.question, re.IGNORECASE) for each in patterns)
 
+    groups = len(set(clusters(problems)))
     lengths = [template.reference_tokens(problem) for problem in sample]
     return DataFacts(
         rows=len(problems),
         reference_tokens=(round(median(lengths)), max(lengths)),
-        duplicates=count_duplicates(problems),
+        duplicates=len(problems) - groups,
+        groups=groups,
         given_away=fmean(map(gives_answer_away, sample)),
-        commonest_answer=commonest_share(sample),
+        commonest_answer=fmean(commonest_answer_hits([problem.answers for problem in sample])),
         labels=len(label_set(problems)),
     )
 
@@ -133,7 +139,7 @@ def _trial(trainer: Trainer, grader: Grader, problems: Sequence[Problem], on_pro
             on_progress("Trying questions", len(groups), len(problems))
     rollouts = [rollout for group in groups for rollout in group.rollouts]
     return Trial(
-        base=summarise(results),
+        base=summarise(results) if grader.can_grade else Ungraded.of(results),
         r=fmean(rollout.r for rollout in rollouts),
         r_base=fmean(rollout.r_base for rollout in rollouts),
         lifted=fmean(rollout.r > rollout.r_base for rollout in rollouts),

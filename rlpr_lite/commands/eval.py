@@ -14,10 +14,15 @@ from rlpr_lite.commands.common.prompt_search import PromptSearch
 from rlpr_lite.config import EVAL_OPTIONS, GraderOptions, columns, given
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.results import Result, Summary, append_results, recover_results, summarise
+from rlpr_lite.evaluation.split import overlapping
+from rlpr_lite.evaluation.ungraded import Ungraded
 from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.model.source import ModelSource
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Problem
+from rlpr_lite.runs.folder import run_of
+from rlpr_lite.runs.holdout import clustered
+from rlpr_lite.runs.rows import history
 from rlpr_lite.template import STYLES
 
 logger = logging.getLogger("rlpr_lite")
@@ -27,15 +32,18 @@ DEFAULT_SAMPLES = 4
 
 @dataclass(frozen=True)
 class Evaluation:
-    summary: Summary
+    summary: Summary | Ungraded
     results: list[Result]
 
     @property
-    def accuracy(self) -> float:
+    def accuracy(self) -> float | None:
+        """None where the answers cannot be graded."""
         return self.summary.accuracy
 
     def __repr__(self) -> str:
         summary = self.summary
+        if isinstance(summary, Ungraded):
+            return str(summary)
         return (
             f"accuracy {summary.accuracy:.1%} (95% CI {summary.low:.1%} to {summary.high:.1%}), "
             f"{summary.problems} problems × {summary.samples} samples"
@@ -48,20 +56,26 @@ def eval(
     data: Source,
     *,
     out: str | Path | None = None,
+    trained_rows: bool = False,
     on_progress: OnProgress | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Measure accuracy. With `out`, every sample is saved there, and an unfinished file is taken up again."""
+    """Measure accuracy. With `out`, every sample is saved there, and an unfinished file is taken up again.
+
+    The rows that a run trained on are left out, unless `trained_rows` asks for them.
+    """
     options = given(options, EVAL_OPTIONS)
-    problems = read_problems(data, **columns(options))
+    problems = clustered(read_problems(data, **columns(options)))
     prepared = prepare(model, options)
-    rows = {str(number): problem for number, problem in prepared.fitting(problems).items()}
+    seen = set() if trained_rows else _trained_on(Path(model).expanduser(), problems)
+    rows = {str(number): problem for number, problem in prepared.fitting(problems).items() if number not in seen}
     samples = prepared.settings.samples or DEFAULT_SAMPLES
-    grader = Grader(prepared.settings.part(GraderOptions))
+    grader = Grader(prepared.settings.part(GraderOptions), problems)
+    fixed = {"model": _identity(prepared.source), "left_out": len(seen) or None, "entailment": grader.entailment_model}
     results = [] if out is None else recover_results(out)
     if results:
         prepared = _as_begun(prepared, results[0].settings)
-        _refuse_differences(out, results, rows, samples, _label(prepared))
+        _refuse_differences(out, results, rows, samples, fixed | prepared.conditions())
         logger.info("%s already has %d of the %d problems.", out, len(results), len(rows))
     if out is not None:
         append_results(out, [])  # fails now if the file cannot be written
@@ -70,15 +84,34 @@ def eval(
     if left := {name: problem for name, problem in rows.items() if name not in done}:
         policy = prepared.load(prepared.placed(list(left.values()), samples))
         if not results:
-            search = PromptSearch(prepared, policy, grader, list(rows.values()), (), on_progress)
+            search = PromptSearch(prepared, policy, grader, list(rows.values()), (), on_progress, grader.can_grade)
             prepared, _ = search.settled(training=False)
-        for result in measure(prepared.sampler(policy), grader, left, samples, _label(prepared)):
+        label = fixed | prepared.conditions()
+        for result in measure(prepared.sampler(policy), grader, left, samples, label, score=not grader.can_grade):
             results.append(result)
             if out is not None:
                 append_results(out, [result])
             if on_progress is not None:
                 on_progress("Evaluating", len(results), len(rows))
-    return Evaluation(summarise(results), results)
+    return Evaluation(summarise(results) if grader.can_grade else Ungraded.of(results), results)
+
+
+def _trained_on(model: Path, problems: Sequence[Problem]) -> set[int]:
+    """By number from 1, the rows that the model's run trained on, or that repeat one of those."""
+    run = run_of(model)
+    if run is None:
+        return set()
+    rows = history(run, problems)
+    held_out = {*rows.validation, *rows.verdict} - {*rows.training}
+    repeats = zip(problems, overlapping(problems, rows.training), strict=True)
+    seen = {number for number, (problem, is_repeat) in enumerate(repeats, 1) if is_repeat and problem not in held_out}
+    if len(seen) == len(problems):
+        raise UserError(f"{model} was trained on all these rows. Give others, or add --trained-rows to measure them.")
+    if seen:
+        logger.warning(
+            "Leaving out %d of the %d rows: the run trained on them, or on copies.", len(seen), len(problems)
+        )
+    return seen
 
 
 def _identity(source: ModelSource) -> str:
@@ -92,10 +125,6 @@ def _identity(source: ModelSource) -> str:
             weights.seek(file.stat().st_size // 2)
             digest.update(weights.read(2**22))
     return f"{Path(name).name} ({digest.hexdigest()})"
-
-
-def _label(prepared: Prepared) -> dict[str, Any]:
-    return {"model": _identity(prepared.source)} | prepared.conditions()
 
 
 def _as_begun(prepared: Prepared, saved: Mapping[str, Any]) -> Prepared:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlpr_lite.evaluation.results import Summary
+from rlpr_lite.evaluation.ungraded import REMEDY, Ungraded
 
 LITTLE_ACCURACY, SOME_ACCURACY, NEAR_CEILING = 0.05, 0.10, 0.95
 
@@ -13,15 +14,16 @@ LITTLE_ACCURACY, SOME_ACCURACY, NEAR_CEILING = 0.05, 0.10, 0.95
 class DataFacts:
     rows: int
     reference_tokens: tuple[int, int]  # median and longest
-    duplicates: int
+    duplicates: int  # rows beyond the first of their group
     given_away: float  # share of rows whose answer stands in the question
     commonest_answer: float  # share of rows that have it
     labels: int = 0  # if the answers come from a small set
+    groups: int = 0  # of rows that give each other away
 
 
 @dataclass(frozen=True)
 class Trial:
-    base: Summary
+    base: Summary | Ungraded
     r: float
     r_base: float
     lifted: float  # share of responses whose reasoning raises r above r′
@@ -46,12 +48,20 @@ def prompt_table(prompts: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(lines + [row.format(**each) + "  ← for training" * each["chosen"] for each in prompts])
 
 
+def _accuracy_findings(base: Summary | Ungraded) -> list[tuple[str, str]]:
+    if isinstance(base, Ungraded):
+        return [("accuracy", base.outcome)]
+    return [
+        ("accuracy", f"{base.accuracy:.0%} (95% CI {base.low:.0%} to {base.high:.0%})"),
+        ("solved at least once", f"{base.pass_at_k[max(base.pass_at_k)]:.0%}"),
+    ]
+
+
 def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]:
     base = trial.base
     return [
         ("tried", f"{base.problems} of {data.rows:,} rows, {base.samples} samples each"),
-        ("accuracy", f"{base.accuracy:.0%} (95% CI {base.low:.0%} to {base.high:.0%})"),
-        ("solved at least once", f"{base.pass_at_k[max(base.pass_at_k)]:.0%}"),
+        *_accuracy_findings(base),
         (
             "r with reasoning, r′ without",
             f"{trial.r:.2f}, {trial.r_base:.2f}; higher in {trial.lifted:.0%} of responses",
@@ -63,7 +73,7 @@ def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]
         ("groups whose rewards differ", f"{trial.usable:.0%}"),
         ("responses", f"{base.mean_tokens:.0f} tokens; {base.cut_off:.0%} cut off"),
         ("references", "{} tokens, at most {}".format(*data.reference_tokens)),
-        ("near-duplicate rows", f"{data.duplicates:,}"),
+        ("independent groups of rows", f"{data.groups:,}"),
         ("answer stands in the question", f"{data.given_away:.0%}"),
         ("commonest answer", f"{data.commonest_answer:.0%} of rows"),
         ("time", f"{cost.step_seconds:.1f} s a step, about {cost.minutes:.0f} min in all"),
@@ -74,6 +84,8 @@ def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]
 def outlook(trial: Trial, data: DataFacts, direct: bool = False) -> tuple[str, str]:
     """Whether training is "likely", "uncertain" or "unlikely" to help, and why."""
     accuracy = trial.base.accuracy
+    if accuracy is None:
+        return "uncertain", f"Training may help, but its result cannot be graded. {REMEDY}"
     right = f"the model gets {accuracy:.0%} right"
     larger = "Try a larger model, or easier questions."
     if accuracy >= NEAR_CEILING:
@@ -122,8 +134,8 @@ def remarks(trial: Trial, data: DataFacts) -> Iterator[str]:
         yield f"{trial.base.cut_off:.0%} of responses are cut off. More --max-new-tokens lets them finish."
     if data.reference_tokens[0] > 20:
         yield (
-            f"References are long, typically {data.reference_tokens[0]} tokens, so the reward follows their wording, "
-            "and the rules will miss right answers. Shorten them to the final answer, or grade with --judge."
+            f"References are long, typically {data.reference_tokens[0]} tokens, so the reward follows their wording. "
+            "If they hold a short final answer, keep only that."
         )
     if data.given_away > 0.2:
         yield (
@@ -131,6 +143,9 @@ def remarks(trial: Trial, data: DataFacts) -> Iterator[str]:
             "if not, the model can earn reward by copying."
         )
     if data.duplicates > data.rows / 20:
-        yield f"{data.duplicates:,} rows nearly repeat another. The held-out split keeps them on one side."
+        yield (
+            f"The {data.rows:,} rows are {data.groups:,} groups of copies, rewordings or questions on one passage. "
+            "The split keeps each on one side."
+        )
     if data.rows < 120:
         yield f"With {data.rows} rows, few can be held out, and only a large change will show. Add rows."

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from statistics import fmean
 
+from rlpr_lite.evaluation.labels import label_set
+from rlpr_lite.evaluation.spellings import count_words
 from rlpr_lite.records import Problem
 
 SENTENCE = 6  # words; fewer make a name or a phrase
@@ -18,6 +20,9 @@ _GUESSES = re.compile(r"\b(?:or|maybe|perhaps|possibly)\b", re.IGNORECASE)
 _BOUND = re.compile(r"\b(?:under|over|up to|at least|at most|than) \W?\d[\d.,]*", re.IGNORECASE)
 _ITEM_END = re.compile(r"[,;\n]| / ")
 _CLAUSE_END = re.compile(r"[.,;!]\s+|\n+|\s(?:or|but)\s")
+_ENGLISH = re.compile(
+    r"\b(?:the|of|and|what|which|who|when|where|why|how|with|that|you|does|are|by|it)\b", re.IGNORECASE
+)
 _DECLINES = re.compile(
     r"\b(?:I (?:do not|don['’]?t|cannot|can['’]t) (?:know|say|tell|answer)|no (?:idea|comment)|not sure)\b",
     re.IGNORECASE,
@@ -28,13 +33,32 @@ def is_free_text(problems: Sequence[Problem]) -> bool:
     """Whether the references are open prose or names, which can be put in other words."""
     rows = {each.question: each.answers[0] for each in problems if each.answers and not each.choices}
     different = len(set(rows.values()))
-    if 2 * different <= len({each.question for each in problems}):
+    if 2 * different <= len({each.question for each in problems}) or not is_english(problems):
         return False
     # The rules can grade what is copied from a passage, and the passage would entail it whatever the answer.
     prose = [text for question, text in rows.items() if _is_prose(text) and text.casefold() not in question.casefold()]
     return 4 * sum(map(is_sentence, prose)) >= len(rows) or (
         different >= FEWEST_PHRASES and 2 * len(prose) >= len(rows)
     )
+
+
+def are_sentences(problems: Sequence[Problem]) -> bool:
+    """Whether most references are prose, in any language, which the rules would fail however right the answer."""
+
+    def is_prose(problem: Problem) -> bool:
+        text = problem.answers[0]
+        is_long = is_sentence(text) or count_words(text) >= 2 * SENTENCE  # in Chinese a character is a word
+        is_wordy = fmean(char.isalpha() or char.isspace() for char in text) > 0.75
+        return is_long and is_wordy and not problem.choices and text.casefold() not in problem.question.casefold()
+
+    answered = [problem for problem in problems if problem.answers]
+    return 2 * sum(map(is_prose, answered)) > len(answered) and not label_set(answered)
+
+
+def is_english(problems: Sequence[Problem]) -> bool:
+    """As far as its longer rows show."""
+    texts = list(filter(is_sentence, (" ".join((problem.question, *problem.answers)) for problem in problems)))
+    return 2 * sum(bool(_ENGLISH.search(text)) for text in texts) >= len(texts)
 
 
 def is_sentence(text: str) -> bool:

@@ -17,6 +17,8 @@ def label_set(problems: Sequence[Problem]) -> list[str]:
     return labels if are_few and all(re.search(r"[^\W\d]", label) for label in labels) else []
 
 
-def commonest_share(problems: Sequence[Problem]) -> float:
-    """The accuracy of always giving the commonest answer."""
-    return max(Counter(problem.answers[0].casefold() for problem in problems).values()) / len(problems)
+def commonest_answer_hits(answers: Sequence[Sequence[str]]) -> list[float]:
+    """For each row, 1 if always giving the commonest answer would be right there."""
+    accepted = [list(dict.fromkeys(map(str.casefold, each))) for each in answers]
+    commonest = {answer for answer, _ in Counter(answer for each in accepted for answer in each).most_common(1)}
+    return [float(not commonest.isdisjoint(each)) for each in accepted]

@@ -15,6 +15,7 @@ from rlpr_lite.evaluation.matching import canonical
 
 FORMAT_VERSION = 1
 _OUR_OPENING = b'{"format_version": '
+_OPTIONAL = ("cluster", "r")
 _GRADES = {True: True, False: False, None: None}  # 1 and 0 find these keys too
 
 
@@ -37,6 +38,8 @@ class Result:
     answers: tuple[str, ...] = ()
     samples: tuple[Sample, ...] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    cluster: int | None = None  # problems that give each other away count as one in an interval
+    r: float | None = None  # the reference's probability, where it cannot be graded
 
     @property
     def right(self) -> int:
@@ -73,7 +76,7 @@ def summarise(results: Sequence[Result]) -> Summary:
     shares = [right / graded for right, graded in counts if graded]
     if not shares:
         raise UserError("No sample was graded, so there is no accuracy. Check the judge, and evaluate again.")
-    accuracy = statistics.average_accuracy(shares)
+    accuracy = statistics.average_accuracy(shares, [result.cluster for result in results if result.graded])
     samples = [sample for result in results for sample in result.samples]
     return Summary(
         problems=len(results),
@@ -109,6 +112,7 @@ def read_results(path: str | Path, *, samples: bool = True) -> list[Result]:
 
 def append_results(path: str | Path, results: Iterable[Result]) -> None:
     lines = [{"format_version": FORMAT_VERSION, **vars(r), "settings": dict(r.settings)} for r in results]
+    lines = [{key: value for key, value in line.items() if value is not None or key not in _OPTIONAL} for line in lines]
     text = "".join(json.dumps(line, ensure_ascii=False, default=_as_json) + "\n" for line in lines)
     with _opened(path, "a+b") as file:
         if file.tell():
@@ -203,5 +207,6 @@ def _as_result(row: Any, samples: bool) -> Result:
         return Result(str(name), grades, row["question"] if isinstance(row.get("question"), str) else None)
     keys = [each.name for each in fields(Sample)]
     saved = tuple(Sample(*(each[key] for key in keys)) for each in row.get("samples", ())) if samples else ()
+    cluster = None if row.get("cluster") is None else int(row["cluster"])
     answers, settings = tuple(row.get("answers", ())), dict(row.get("settings", {}))
-    return Result(str(name), grades, row.get("question"), answers, saved, settings)
+    return Result(str(name), grades, row.get("question"), answers, saved, settings, cluster, row.get("r"))

@@ -1,6 +1,5 @@
 """Hold out rows without leaving in the training set any row that gives one of them away."""
 
-import hashlib
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -41,16 +40,6 @@ def overlapping(candidates: Sequence[Problem], others: Sequence[Problem]) -> lis
     labels = repeats(corpus, passages(corpus))[corpus.places].tolist()
     seen = {*labels[len(candidates) :], *(problem.group for problem in others if problem.group)}
     return [label in seen or problem.group in seen for label, problem in zip(labels, candidates, strict=False)]
-
-
-def fingerprint(problem: Problem) -> str:
-    """Equal for rows that ask the same, apart from case, spacing, punctuation and the order of options."""
-    return hashlib.blake2b(read(problem).text.encode(errors="replace"), digest_size=8).hexdigest()
-
-
-def count_duplicates(problems: Sequence[Problem]) -> int:
-    """Rows that repeat an earlier row's question, apart from case, spacing and punctuation."""
-    return len(problems) - len(set(map(fingerprint, problems)))
 
 
 def split_off(

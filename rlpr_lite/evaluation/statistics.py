@@ -1,6 +1,6 @@
 """What grades support: intervals, pass@k, support dynamics and rank statistics.
 
-The unit of evidence is the problem: samples of one problem are not independent.
+The unit of evidence is the cluster: samples of one problem are not independent, nor are its copies.
 """
 
 import math
@@ -12,31 +12,56 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
+CONFIDENCE = 0.95
+Clusters = Sequence[Hashable | None]  # for each problem; None is a cluster of its own
+
 
 class Estimate(NamedTuple):
-    """A mean with its 95% interval."""
+    """A mean with its interval."""
 
     value: float
     low: float
     high: float
 
 
-def average_accuracy(shares: Sequence[float]) -> Estimate:
+def confidence_at(look: int) -> float:
+    """For the `look`th test on the same rows. The chances of a false gain add up to under 4.2%, however many."""
+    return 1 - (1 - CONFIDENCE) / look**2
+
+
+def count_clusters(clusters: Clusters) -> int:
+    return len(set(clusters) - {None}) + clusters.count(None)
+
+
+def average_accuracy(shares: Sequence[float], clusters: Clusters = ()) -> Estimate:
     """Avg@k, from each problem's share of right samples. Padded as in Agresti and Coull's interval."""
-    return _padded_mean(shares, padding=(0, 0, 1, 1))
+    return _padded_mean(shares, clusters, (0, 0, 1, 1), CONFIDENCE)
 
 
-def paired_difference(base: Sequence[float], trained: Sequence[float]) -> Estimate:
+def paired_difference(
+    base: Sequence[float], trained: Sequence[float], clusters: Clusters = (), confidence: float = CONFIDENCE
+) -> Estimate:
     """The mean gain over the same problems. Padded as in Bonett and Price's interval."""
-    return _padded_mean([after - before for before, after in zip(base, trained, strict=True)], (-1, 1))
+    gains = [after - before for before, after in zip(base, trained, strict=True)]
+    return _padded_mean(gains, clusters, (-1, 1), confidence)
 
 
-def _padded_mean(values: Sequence[float], padding: Sequence[float]) -> Estimate:
-    # Imaginary problems at both extremes keep a few rows that happen to agree from looking certain.
-    padded = np.array([*values, *padding], dtype=float)
-    margin = stdtrit(max(len(values) - 1, 1), 0.975) * padded.std(ddof=1) / math.sqrt(len(padded))
+def _padded_mean(values: Sequence[float], clusters: Clusters, padding: Sequence[float], confidence: float) -> Estimate:
+    numbers: dict[Hashable, int] = {}
+    labels = [(None, row) if label is None else label for row, label in enumerate(clusters or [None] * len(values))]
+    places = [numbers.setdefault(label, len(numbers)) for label in labels]
+    totals, sizes = np.bincount(places, np.asarray(values, float)), np.bincount(places)
+    mean, effective = math.fsum(values) / len(values), len(values) ** 2 / float(np.square(sizes).sum())
+    # A cluster is one observation, which weighs as its rows do.
+    # A large one has pulled the mean its own way, which hides part of its deviation: the jackknife gives that back.
+    pulled = (1 - 1 / len(sizes)) / (1 - sizes / len(values)) if len(sizes) > 1 else 1
+    observed = mean + pulled * (totals - mean * sizes) / sizes.mean()
+    # Imaginary clusters at both extremes keep a few that happen to agree from looking certain.
+    padded = np.array([*observed, *padding], dtype=float)
+    # Where a few clusters hold most rows, there are fewer degrees of freedom than clusters.
+    margin = stdtrit(max(effective - 1, 1), (1 + confidence) / 2) * padded.std(ddof=1) / math.sqrt(len(padded))
     low, high = np.clip([padded.mean() - margin, padded.mean() + margin], min(padding), max(padding))
-    return Estimate(math.fsum(values) / len(values), float(low), float(high))
+    return Estimate(mean, float(low), float(high))
 
 
 def pass_at_k(counts: Iterable[tuple[int, int]]) -> dict[int, float]:

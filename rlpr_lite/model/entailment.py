@@ -12,6 +12,7 @@ from scipy.special import logit
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from rlpr_lite.evaluation.free_text import clauses, is_sentence, quotes, references_to_judge
+from rlpr_lite.model.loading import without_progress_bars
 from rlpr_lite.model.source import loading_errors
 from rlpr_lite.records import Problem
 
@@ -52,7 +53,7 @@ class Entailment:
     def __init__(self, device: torch.device) -> None:
         cached = isinstance(try_to_load_from_cache(MODEL, "model.safetensors", revision=REVISION), str)
         logger.info("%s %s (%s) to judge free-text answers.", "Loading" if cached else "Fetching", MODEL, SIZE)
-        with loading_errors(MODEL):
+        with loading_errors(MODEL), without_progress_bars():
             self._tokenizer = AutoTokenizer.from_pretrained(MODEL, revision=REVISION, trust_remote_code=False)
             # In 16 bits a verdict near the bar would depend on the rest of its batch.
             model = AutoModelForSequenceClassification.from_pretrained(

@@ -15,6 +15,7 @@ def read_problems(
     *,
     question_column: str | None = None,
     answer_column: str | None = None,
+    group_column: str | None = None,
     split: str | None = None,
     subset: str | None = None,
     need_answers: bool = True,
@@ -27,5 +28,5 @@ def read_problems(
     """
     if isinstance(source, list | tuple) and source and all(isinstance(item, Problem) for item in source):
         return cast(list[Problem], list(source))
-    request = Request(question_column, answer_column, split, subset, need_answers, keep_every_row)
+    request = Request(question_column, answer_column, split, subset, need_answers, keep_every_row, group_column)
     return [problem for table in read_tables(source, request) for problem in to_problems(table, request)]

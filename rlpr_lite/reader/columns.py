@@ -29,6 +29,7 @@ class Columns:
     context: str | None
     system: str | None
     choices: tuple[str, ...]  # one column of lists, or a column for each letter
+    group: str | None = None  # it may have another part too
 
     @cached_property
     def used(self) -> set[str | None]:
@@ -72,7 +73,7 @@ def cell(row: Row, column: str | None) -> Any:
 def choose_columns(table: Table, request: Request) -> Columns:
     rows = table.rows.values()
     names = list({name: None for row in rows for name in row})
-    for nested in ("reward_model.ground_truth", request.question_column, request.answer_column):
+    for nested in ("reward_model.ground_truth", request.question_column, request.answer_column, request.group_column):
         if nested and "." in nested and nested not in names and any(cell(r, nested) is not None for r in rows):
             names.append(nested)
     free = list(names)
@@ -118,4 +119,5 @@ def choose_columns(table: Table, request: Request) -> Columns:
     # Columns a and b alone are more often the operands of a sum than its choices.
     are_choices = len(lettered) > 2 or (len(lettered) == 2 and lettered != ["a", "b"])
     choices = (listed,) if listed else tuple(lettered if are_choices else ())
-    return Columns(question, answer, alpaca_input, context, system, choices)
+    free = list(names)
+    return Columns(question, answer, alpaca_input, context, system, choices, take_named("group", request.group_column))

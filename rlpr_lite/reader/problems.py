@@ -72,7 +72,8 @@ def _to_problem(row: Row, columns: Columns, need_answers: bool) -> tuple[Problem
         if not question.endswith(options := lettered(choices)):
             question += f"\n\n{options}"
     extra = {name: cells.ordinary(value) for name, value in row.items() if name not in columns.used}
-    return Problem(question, tuple(dict.fromkeys(answers)), system or None, choices, extra), was_reduced
+    group = as_text(cell(row, columns.group)) or None
+    return Problem(question, tuple(dict.fromkeys(answers)), system or None, choices, extra, group), was_reduced
 
 
 def _describe_skip(reason: str, places: list[str]) -> str:

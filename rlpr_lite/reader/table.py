@@ -28,6 +28,7 @@ class Request:
     subset: str | None
     need_answers: bool
     keep_every_row: bool
+    group_column: str | None = None
 
 
 @dataclass(frozen=True)

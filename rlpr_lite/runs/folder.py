@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -72,7 +72,7 @@ class RunFolder:
         """Of all but what a run leaves that ended before its first step."""
         leftovers = {_LOCK, "judge.sqlite", "config.json" + _PARTIAL}
         if self.config() is not None and not self.lines("metrics.jsonl"):
-            logs = ("config.json", "metrics.jsonl", "samples.jsonl", "tensorboard")
+            logs = ("config.json", "split.jsonl", "metrics.jsonl", "samples.jsonl", "tensorboard")
             leftovers |= {name + ending for name in logs for ending in ("", _PARTIAL)}
         return not self.path.exists() or (
             self.path.is_dir() and {each.name for each in self.path.iterdir()} <= leftovers
@@ -116,6 +116,10 @@ class RunFolder:
         with written_whole(self.path / name) as partial:
             partial.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
+    def write_lines(self, name: str, lines: Iterable[Mapping[str, Any]]) -> None:
+        with written_whole(self.path / name) as partial:
+            partial.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
+
     def append(self, name: str, line: Mapping[str, Any]) -> None:
         try:
             with (self.path / name).open("a", encoding="utf-8") as file:
@@ -131,9 +135,7 @@ class RunFolder:
     def rewind(self, step: int) -> None:
         """Forget the steps after a checkpoint: they will be taken again."""
         for name in ("metrics.jsonl", "samples.jsonl"):
-            kept = [json.dumps(line) + "\n" for line in self.lines(name) if line["step"] <= step]
-            with written_whole(self.path / name) as partial:
-                partial.write_text("".join(kept), encoding="utf-8")
+            self.write_lines(name, [line for line in self.lines(name) if line["step"] <= step])
 
 
 def default_folder(model: str | Path, data: object, resume: bool) -> Path:

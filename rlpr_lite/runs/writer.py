@@ -1,7 +1,7 @@
 """All that a run writes. Only the main process writes, and only it needs to see the folder."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
@@ -11,6 +11,7 @@ from rlpr_lite.loop import State
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.runs.checkpoints import Checkpoint, Progress, load_checkpoint, save_checkpoint
 from rlpr_lite.runs.folder import RunFolder, written_whole
+from rlpr_lite.runs.rows import SPLIT_FILE
 from rlpr_lite.runs.trackers import Trackers, tracking
 
 P = ParamSpec("P")
@@ -28,13 +29,20 @@ def _on_main_only(method: Callable[Concatenate["RunWriter", P], None]) -> Callab
 class RunWriter:
     def __init__(self, run: RunFolder, policy: Policy) -> None:
         self.run, self.processes, self._policy, self._trackers = run, policy.processes, policy, Trackers()
+        self._config: Mapping[str, Any] = {}
 
     @contextmanager
-    def opened(self, config: Mapping[str, Any], track: str | None) -> Iterator[None]:
+    def opened(
+        self, config: Mapping[str, Any], split: Iterable[Mapping[str, Any]], track: str | None
+    ) -> Iterator[None]:
         if not self.processes.is_main:
             yield
             return
+        if self.run.config() is None:  # only with its config is a folder known as ours
+            self.run.write_json("config.json", config)
+        self.run.write_lines(SPLIT_FILE, split)
         self.run.write_json("config.json", config)
+        self._config = config
         for outdated in (self.run.path / "verdict.json", self.run.report):
             outdated.unlink(missing_ok=True)
         with tracking(track, config["settings"], self.run.path) as self._trackers:
@@ -74,5 +82,6 @@ class RunWriter:
             append_results(partial, results)
 
     @_on_main_only
-    def verdict(self, verdict: Mapping[str, Any]) -> None:
+    def verdict(self, verdict: Mapping[str, Any], steps: Sequence[int]) -> None:
+        self.run.write_json("config.json", {**self._config, "verdict_steps": steps})
         self.run.write_json("verdict.json", verdict)

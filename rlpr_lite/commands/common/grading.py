@@ -1,31 +1,56 @@
 """Rollouts → right, wrong, or None where no judgement could be had."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from rlpr_lite import rewards
 from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.config import GraderOptions
+from rlpr_lite.errors import UserError
+from rlpr_lite.evaluation.free_text import are_sentences, is_free_text
 from rlpr_lite.evaluation.judge import REPLY_TOKENS, Complete, Judge, server
-from rlpr_lite.records import Request, Rollout, Tokens
+from rlpr_lite.evaluation.ungraded import REMEDY
+from rlpr_lite.model.entailment import MODEL as ENTAILMENT_MODEL
+from rlpr_lite.model.entailment import Entailment
+from rlpr_lite.model.hardware import choose_device
+from rlpr_lite.records import Problem, Request, Rollout, Tokens
+
+logger = logging.getLogger("rlpr_lite")
 
 
 class Grader:
-    """The user's function, or else the rules; and then the judge, if there is one, about their failures."""
+    """The user's function, or else the rules; and then the judge, if there is one, about their failures.
 
-    def __init__(self, options: GraderOptions) -> None:
+    Where `problems` have answers in free text and no judge is named, an entailment model stands in for one.
+    """
+
+    def __init__(self, options: GraderOptions, problems: Sequence[Problem] = ()) -> None:
         self._function = rewards.user_function(options.grader) if options.grader else None
         self._name = " at ".join(filter(None, (options.judge, options.judge_url)))
         self._judge: Judge | None = None
         if options.judge:
             url = options.judge_url
             self._judge = Judge(server(url, options.judge) if url else local_judge(options.judge, options), self._name)
+        self._entailment: Entailment | None = None
+        self.can_grade = True
+        if not (options.grader or options.judge):
+            self._entailment = _entailment(options.device) if is_free_text(problems) else None
+            self.can_grade = self._entailment is not None or not are_sentences(problems)
+        if not self.can_grade:
+            logger.warning(REMEDY)
+
+    @property
+    def entailment_model(self) -> str | None:
+        return None if self._entailment is None else ENTAILMENT_MODEL
 
     def keep_judgements_in(self, file: Path) -> None:
         if self._judge is not None:
             self._judge = Judge(self._judge.complete, self._name, file)
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[bool | None]:
+        if not self.can_grade:
+            return [None] * len(rollouts)
         grades: list[bool | None] = (
             list(rewards.rule(rollouts))
             if self._function is None
@@ -37,7 +62,22 @@ class Grader:
             }
             for index, verdict in zip(doubts, self._judge.grade(list(doubts.values())), strict=True):
                 grades[index] = verdict
+        if self._entailment is not None:
+            # Our closing asks for a few words, so a response that gave no answer by itself is heard whole.
+            said = {i: each.answer if each.unaided else each.text for i, each in enumerate(rollouts) if not grades[i]}
+            heard = self._entailment.grade([(rollouts[i].problem, text or "") for i, text in said.items()])
+            for index, verdict in zip(said, heard, strict=True):
+                grades[index] = verdict
         return grades
+
+
+def _entailment(device: str) -> Entailment | None:
+    own = choose_device(device)
+    try:
+        return Entailment(own)
+    except UserError as error:
+        logger.warning("No model judges the free-text answers. %s", error)
+        return None
 
 
 def local_judge(model: str, options: GraderOptions) -> Complete:

@@ -47,6 +47,11 @@ class Prepared:
     def asking(self, style: PromptStyle, max_new_tokens: int) -> "Prepared":
         return replace(self, template=Template(self.chat, style), max_new_tokens=max_new_tokens)
 
+    def as_before(self, config: Mapping[str, Any]) -> "Prepared":
+        """With the starting model's best prompt, if the run's config has one."""
+        before = config.get("before")
+        return self.asking(PromptStyle.of(before["prompt"]), before["max_new_tokens"]) if before else self
+
     def style_named(self, name: str) -> PromptStyle:
         return _style(self.source, self.chat, name, self.template.style)
 
@@ -61,7 +66,7 @@ class Prepared:
         """What an eval file records of how its samples were drawn and graded."""
         recorded = {name: getattr(self.settings, name) for name in _RECORDED}
         recorded |= {"template": self.template.style.name, "max_new_tokens": self.max_new_tokens}
-        return recorded | ({"temperature": self.template.style.temperature} if as_used else {})
+        return recorded | ({"temperature": self.template.style.temperature, "as_used": True} if as_used else {})
 
     def work(self, problems: Sequence[Problem], samples: int | None) -> Work:
         """Of `samples` responses to each problem or, with None, of training on them."""

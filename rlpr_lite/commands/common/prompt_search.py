@@ -74,11 +74,13 @@ class PromptSearch:
     problems: Sequence[Problem]  # those that may be tried, and shown as examples
     others: Sequence[Problem] = ()  # that must fit the model's context too
     on_progress: OnProgress | None = None
+    can_grade: bool = True
 
     def settled(self, training: bool, rivals: bool = False) -> tuple[Prepared, list[Candidate]]:
-        """With its prompt and budget fixed, and all that was tried. `rivals` tries other prompts than a given one."""
+        """With its prompt and budget fixed, and all that were graded. `rivals` tries other prompts than a given one."""
         prepared, own = self.prepared, self.prepared.template.style
-        chooses = prepared.settings.template == "auto" and any(problem.answers for problem in self.problems)
+        grades = self.can_grade and any(problem.answers for problem in self.problems)
+        chooses, rivals = grades and prepared.settings.template == "auto", grades and rivals
         if prepared.lacks_examples and not (own := self._with_examples(own)).examples:
             raise UserError("No row can be shown as an example: they are too few or too long. Leave out --template.")
         if not (chooses or rivals or prepared.settings.max_new_tokens is None):
@@ -87,13 +89,11 @@ class PromptSearch:
             candidates = self._candidates(own, training) if chooses or rivals else [self._tried(own)[0]]
         choose = best_for_training if training else best
         chosen = choose([each for each in candidates if chooses or each.style.name == own.name])
-        logger.info(
-            "Prompts on %d rows: %s. Using %s, with up to %d new tokens.",
-            len(chosen.correct),
-            ", ".join(f"{each.style.name} {each.accuracy:.0%}" for each in candidates),
-            *(chosen.style.name, chosen.max_new_tokens),
-        )
-        return prepared.asking(chosen.style, chosen.max_new_tokens), candidates
+        if grades:
+            table = ", ".join(f"{each.style.name} {each.accuracy:.0%}" for each in candidates)
+            logger.info("Prompts, on %d rows: %s.", len(chosen.correct), table)
+        logger.info("Using the %s prompt, with up to %d new tokens.", chosen.style.name, chosen.max_new_tokens)
+        return prepared.asking(chosen.style, chosen.max_new_tokens), candidates * grades
 
     def _candidates(self, own: PromptStyle, examples: bool) -> list[Candidate]:
         """Those that ask for the tags come first, so they win a tie."""

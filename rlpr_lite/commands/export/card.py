@@ -8,8 +8,8 @@ from rlpr_lite.runs.folder import RunFolder
 
 _USE = """## Use
 
-The chat template adds the training prompt, so give the bare question. The model reasons, and then answers between
-`<answer>` and `</answer>`.
+The chat template adds the training prompt, so give the bare question. Training teaches the model to
+answer between `<answer>` and `</answer>`.
 
 ```python
 from transformers import pipeline
@@ -40,12 +40,14 @@ def _result(run: RunFolder | None) -> str:
         return "These weights have no measured result."
     settings = config["settings"]
     grading = "a judge model" if settings["judge"] else "a custom grader" if settings["grader"] else "matching rules"
+    grading += " and an entailment model" * bool(config.get("entailment"))
+    temperature = verdict.get("temperature", 0 if verdict["base"]["accuracy"] is None else settings["temperature"])
+    decoding = f"at temperature {temperature}" if temperature else "with greedy decoding"
     return (
         f"**{verdict['verdict']}**\n\n"
         f"rlpr-lite trained the adapter on {config['data']['training']:,} rows, for {verdict['adapter_step']} steps. "
-        f"The base and the adapted model were then tested on {verdict['problems']} other questions "
-        f"(Avg@{verdict['samples']}), at temperature {settings['temperature']} with up to "
-        f"{settings['max_new_tokens']} new tokens. Answers were graded by {grading}. "
-        "The result holds for questions like those, and was measured before merging."
+        f"The base and the adapted model were then tested on {verdict['problems']} other questions, {decoding}. "
+        + f"Answers were graded by {grading}. " * ("difference" in verdict)
+        + "The result holds for questions like those, and was measured before merging."
         + "".join(f"\n\n{remark}" for remark in verdict.get("remarks", []))
     )

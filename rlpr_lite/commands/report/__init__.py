@@ -70,10 +70,11 @@ def _read(folder: RunFolder, name: str) -> _Run:
     verdict, metrics, groups = folder.verdict(), folder.lines("metrics.jsonl"), folder.lines("samples.jsonl")
     accuracies = {int(step): value for step, value in (verdict or {}).get("accuracy_by_step", {}).items()}
     comparison, before, pass_at_k = None, [], []
-    if verdict and "outcome" in verdict:
+    if verdict and "difference" in verdict:
         before = read_results(folder.evaluation("base"))
         comparison = compare(before, read_results(folder.evaluation("trained")))
-        pass_at_k = [comparison.base.pass_at_k, comparison.trained.pass_at_k]
+        sides = (verdict.get("sampled", verdict)[side]["pass_at_k"] for side in ("base", "trained"))
+        pass_at_k = [{int(k): share for k, share in side.items()} for side in sides]
         if len(accuracies) < 2:  # too short a run for a curve, so the verdict's two points stand in
             accuracies = {0: comparison.base.accuracy, len(metrics): comparison.trained.accuracy}
     spaced = sorted({(len(groups) - 1) * number // (GROUPS_SHOWN - 1) for number in range(GROUPS_SHOWN)})

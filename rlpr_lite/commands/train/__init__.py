@@ -9,14 +9,14 @@ from typing import Any
 from rlpr_lite.commands.common.grading import Grader
 from rlpr_lite.commands.common.measure import OnProgress
 from rlpr_lite.commands.common.prepare import Prepared
-from rlpr_lite.commands.common.prompt_search import PromptSearch
+from rlpr_lite.commands.common.prompt_search import PromptSearch, best
 from rlpr_lite.commands.common.training import trainer_for
 from rlpr_lite.commands.report import framed, report
 from rlpr_lite.commands.train.job import Job, define
 from rlpr_lite.commands.train.supervisor import OnStep, Supervisor
 from rlpr_lite.commands.train.verdict import HeldOut
 from rlpr_lite.config import ALL, GraderOptions, Limits, Settings, given
-from rlpr_lite.evaluation.compare import Comparison, compare
+from rlpr_lite.evaluation.compare import Comparison
 from rlpr_lite.model.hardware import choose_device, present_card, releasing_memory, weakest
 from rlpr_lite.model.launch import process_group
 from rlpr_lite.model.planner import Placement
@@ -26,6 +26,7 @@ from rlpr_lite.recipe import Recipe
 from rlpr_lite.rewards import reward_mix
 from rlpr_lite.runs.folder import RunFolder
 from rlpr_lite.runs.interrupts import Interrupts
+from rlpr_lite.runs.rows import as_lines
 from rlpr_lite.runs.writer import RunWriter
 
 logger = logging.getLogger("rlpr_lite")
@@ -35,7 +36,7 @@ logger = logging.getLogger("rlpr_lite")
 class Run:
     path: Path
     verdict: str
-    comparison: Comparison | None = field(repr=False)  # None if no row was held out
+    comparison: Comparison | None = field(repr=False)  # None if no row was held out, or none can be graded
     metrics: list[dict[str, Any]] = field(repr=False)
 
     @property
@@ -81,37 +82,48 @@ def follow(processes: ProcessGroup) -> Run:
 
 def _perform(job: Job, processes: ProcessGroup, on_step: OnStep | None, on_progress: OnProgress | None) -> Run:
     run, rows, prepared, settings = job.run, job.rows, job.prepared, job.prepared.settings
+    everything = [*rows.training, *rows.validation, *rows.verdict]
     with processes.failing_together():
-        grader = Grader((settings if processes.is_main else Settings()).part(GraderOptions))  # only the main one grades
+        own_settings, graded = (settings, everything) if processes.is_main else (Settings(), [])  # only it grades
+        grader = Grader(own_settings.part(GraderOptions), graded if rows.verdict or settings.template == "auto" else [])
         mix = reward_mix(settings.reward, grader if settings.judge else None)
         mix = replace(mix, functions={name: processes.on_main(each) for name, each in mix.functions.items()})
-        own = present_card(choose_device(settings.device), processes.on_this_machine)
+        card = present_card(choose_device(settings.device), processes.on_this_machine)
+    grade, can_grade = processes.on_main(grader), processes.once(lambda: grader.can_grade)
     # One plan for all, or they would train different models.
-    everything = [*rows.training, *rows.validation, *rows.verdict]
-    placement = prepared.placed(everything, None, weakest(processes.gather(own)))
+    placement = prepared.placed(everything, None, weakest(processes.gather(card)))
     with ExitStack() as stack:
         with processes.failing_together():
             if processes.is_main:
                 stack.enter_context(job.claimed())
             policy = prepared.load(placement, processes)
         grader.keep_judgements_in(run.path / "judge.sqlite")
-        grade = processes.on_main(grader)
-        search = PromptSearch(prepared, policy, grade, rows.training, everything, on_progress)
-        prepared, _ = search.settled(training=True)
+        search = PromptSearch(prepared, policy, grade, rows.training, everything, on_progress, can_grade)
+        prepared, record = _searched(search, job.record, rivals=bool(rows.verdict))
         recipe, writer, interrupts = prepared.recipe(policy, **job.constants), RunWriter(run, policy), Interrupts()
-        config = job.record | _as_settled(prepared, recipe, replace(placement, work=prepared.work(everything, None)))
-        stack.enter_context(writer.opened(config, settings.track))
+        record["entailment"] = grader.entailment_model
+        record |= _as_settled(prepared, recipe, replace(placement, work=prepared.work(everything, None)))
+        stack.enter_context(writer.opened(record, as_lines(rows, job.earlier), settings.track))
         count = len(rows.validation) + len(rows.verdict)
         logger.info("Training on %d rows, with %d held out, in %s.", len(rows.training), count, run.path)
         trainer = trainer_for(prepared, policy, recipe, rows.training, mix, interrupts.hold)
-        held_out = HeldOut(rows, policy, trainer.sampler, grade, prepared.conditions(), on_progress)
-        supervisor = Supervisor(
-            trainer, held_out, writer, interrupts, settings.part(Limits, max_new_tokens=prepared.max_new_tokens)
-        )
+        held_out = HeldOut(rows, policy, prepared, prepared.as_before(record), grade, can_grade, on_progress)
+        limits = settings.part(Limits, max_new_tokens=prepared.max_new_tokens)
+        supervisor = Supervisor(trainer, held_out, writer, interrupts, limits)
         supervisor.train(on_step)
-        result = _conclude(supervisor, held_out, writer, supervisor.state.drawn * recipe.group_size, settings.samples)
+        result = _conclude(supervisor, held_out, writer, record["verdict_steps"])
         processes.once(lambda: report(run.path))
         return result
+
+
+def _searched(search: PromptSearch, record: dict[str, Any], rivals: bool) -> tuple[Prepared, dict[str, Any]]:
+    """The prompt to train with, and a record that has the starting model's best one: the verdict's "before"."""
+    prepared, candidates = search.settled(training=True, rivals=rivals and "before" not in record)
+    if not candidates:
+        return prepared, dict(record)
+    before = best(sorted(candidates, key=lambda each: each.style != prepared.template.style))
+    saved = {"prompt": asdict(before.style), "max_new_tokens": before.max_new_tokens}
+    return prepared, record | {"before": saved, "prompts": [each.summary for each in candidates]}
 
 
 def _as_settled(prepared: Prepared, recipe: Recipe, placement: Placement) -> dict[str, Any]:
@@ -123,26 +135,21 @@ def _as_settled(prepared: Prepared, recipe: Recipe, placement: Placement) -> dic
     return {"settings": asdict(prepared.settings) | settled} | parts
 
 
-def _conclude(supervisor: Supervisor, held_out: HeldOut, writer: RunWriter, responses: int, samples: int | None) -> Run:
-    run, policy, chosen = writer.run, held_out.policy, supervisor.progress.best_step or supervisor.state.step
+def _conclude(supervisor: Supervisor, held_out: HeldOut, writer: RunWriter, verdict_steps: list[int]) -> Run:
+    run, policy, state = writer.run, held_out.policy, supervisor.state
     writer.adapter(run.path / "last-adapter")
     if supervisor.best:
         policy.load_weights(supervisor.best)
-    comparison, verdict = None, "no held-out rows, so whether the model improved is unknown"
-    if held_out.rows.verdict:
-        before, after = held_out.verdict(responses, samples)
-        writer.evaluation("base", before)
-        writer.evaluation("trained", after)
-        comparison = compare(before, after)
-        verdict = f"held-out {comparison.verdict}"
-    remarks = list(held_out.remarks(comparison)) if comparison else []
-    if comparison and comparison.difference.value < 0 and comparison.outcome != "too few rows to tell":
-        remarks.append("Accuracy fell, so adapter/ leaves the model as it was. The trained one is last-adapter/.")
+    chosen, looks = supervisor.progress.best_step or state.step, sorted({*verdict_steps, state.step})
+    verdict = held_out.verdict(state.drawn * held_out.trained.settings.group_size, len(looks))
+    for name, results in verdict.results:
+        writer.evaluation(name, results)
+    if verdict.comparison and verdict.comparison.outcome == "worse":
         policy.restart()
         chosen = 0
-    for remark in remarks:
+    for remark in verdict.remarks:
         logger.warning(remark)
     writer.adapter(run.adapter)
-    summary = {"adapter_step": chosen, "accuracy_by_step": supervisor.progress.accuracies, "remarks": remarks}
-    writer.verdict((comparison.as_dict() if comparison else {}) | summary | {"verdict": verdict})
-    return Run(run.path, verdict, comparison, supervisor.history)
+    summary = {"adapter_step": chosen, "accuracy_by_step": supervisor.progress.accuracies, "remarks": verdict.remarks}
+    writer.verdict(verdict.record | summary | {"verdict": verdict.line}, looks)
+    return Run(run.path, verdict.line, verdict.comparison, supervisor.history)

@@ -1,7 +1,5 @@
 """What a run is to do, settled before any weights load: its folder, settings and rows, and whether it may resume."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,8 +15,9 @@ from rlpr_lite.errors import UserError
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Problem, PromptStyle
 from rlpr_lite.rewards import parse_mix
-from rlpr_lite.runs.folder import FORMAT_VERSION, RunFolder, default_folder
-from rlpr_lite.runs.holdout import Rows, divide
+from rlpr_lite.runs.folder import FORMAT_VERSION, RunFolder, default_folder, run_of
+from rlpr_lite.runs.holdout import Rows, divide, divide_as_formerly
+from rlpr_lite.runs.rows import checksum, eval_rows_of, history, restored, saved_rows
 from rlpr_lite.runs.trackers import tracker_classes
 
 logger = logging.getLogger("rlpr_lite")
@@ -31,6 +30,7 @@ class Job:
     run: RunFolder
     prepared: Prepared
     rows: Rows
+    earlier: Rows  # of the runs that it goes on from
     record: dict[str, Any]  # config.json
     resumes: bool
     constants: dict[str, Any]  # of the recipe that a resumed run began with
@@ -59,19 +59,44 @@ def define(model: str | Path, data: Source, out: str | Path | None, resume: bool
     same_model = saved is not None and saved["model"] == _name(model)
     revision, style = (saved["revision"], PromptStyle.of(saved["prompt"])) if saved and same_model else (None, None)
     prepared = prepare(model, options, revision, training=True, style=style)
-    rows = _rows(prepared, problems)
-    record = _record(model, prepared, rows)
-    if saved is not None:
+    eval_rows = eval_rows_of(asdict(prepared.settings))
+    record: dict[str, Any] = _record(model, prepared) | {"data": {"sha256": checksum(problems, eval_rows or ())}}
+    if saved is None:
+        parent = run_of(Path(model).expanduser())
+        earlier = history(parent, problems) if parent else Rows()
+        rows = divide(
+            *_fitting(prepared, problems, eval_rows), prepared.settings.holdout, prepared.settings.seed, earlier
+        )
+    else:
         _refuse_differences(run, saved, record)
-    return Job(run, prepared, rows, record, resumes=saved is not None, constants=saved["recipe"] if saved else {})
+        rows, earlier = _resumed_rows(run, saved, prepared, problems, eval_rows), saved_rows(run, earlier=True)
+        record |= {name: saved[name] for name in ("before", "prompts") if name in saved}
+        record["verdict_steps"] = saved.get("verdict_steps", [len(run.lines("metrics.jsonl"))] if run.verdict() else [])
+    record["data"] |= {part: len(each) for part, each in vars(rows).items()}
+    return Job(run, prepared, rows, earlier, record, saved is not None, saved["recipe"] if saved else {})
 
 
-def _rows(prepared: Prepared, problems: Sequence[Problem]) -> Rows:
-    settings, eval_rows = prepared.settings, None
-    if settings.eval_data is not None:
-        read = read_problems(settings.eval_data, **columns(asdict(settings) | {"split": None}))
-        eval_rows = list(prepared.fitting(read).values())
-    return divide(list(prepared.fitting(problems).values()), eval_rows, settings.holdout, settings.seed)
+def _fitting(
+    prepared: Prepared, problems: Sequence[Problem], eval_rows: Sequence[Problem] | None
+) -> tuple[list[Problem], list[Problem] | None]:
+    return list(prepared.fitting(problems).values()), list(prepared.fitting(eval_rows).values()) if eval_rows else None
+
+
+def _resumed_rows(
+    run: RunFolder,
+    saved: Mapping[str, Any],
+    prepared: Prepared,
+    problems: Sequence[Problem],
+    eval_rows: Sequence[Problem] | None,
+) -> Rows:
+    settings, expected = prepared.settings, saved["data"]["sha256"]
+    if saved["format_version"] <= 2:
+        rows = divide_as_formerly(*_fitting(prepared, problems, eval_rows), settings.holdout, settings.seed)
+        if checksum(*vars(rows).values()) == expected:
+            return rows
+    elif checksum(problems, eval_rows or ()) == expected:
+        return restored(run, [*problems, *(eval_rows or ())])
+    raise _refusal(run, ["the data had other rows"])
 
 
 def _saved_config(run: RunFolder, resume: bool) -> dict[str, Any] | None:
@@ -89,17 +114,14 @@ def _name(model: str | Path) -> str:
     return str(Path(model).expanduser().resolve()) if Path(model).expanduser().is_dir() else str(model)
 
 
-def _record(model: str | Path, prepared: Prepared, rows: Rows) -> dict[str, Any]:
-    parts = vars(rows)
-    content = [[(each.system, each.question, each.answers) for each in part] for part in parts.values()]
+def _record(model: str | Path, prepared: Prepared) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "model": _name(model),
         "revision": prepared.source.revision,
-        "data": {name: len(part) for name, part in parts.items()}
-        | {"sha256": hashlib.sha256(json.dumps(content).encode()).hexdigest()},
         "settings": asdict(prepared.settings),
         "versions": {name: version(name) for name in ("torch", "transformers", "peft")} | {"rlpr-lite": __version__},
+        "verdict_steps": [],
     }
 
 
@@ -112,9 +134,11 @@ def _refuse_differences(run: RunFolder, saved: Mapping[str, Any], record: Mappin
     ]
     if saved["model"] != record["model"]:
         differences.append(f"the model was {saved['model']}")
-    if not differences and saved["data"] != record["data"]:
-        differences.append("the data had other rows")
     if differences:
-        raise UserError(
-            f"Cannot resume {run.path}: {'; '.join(differences)}. Repeat its command, or choose another --out."
-        )
+        raise _refusal(run, differences)
+
+
+def _refusal(run: RunFolder, differences: Sequence[str]) -> UserError:
+    return UserError(
+        f"Cannot resume {run.path}: {'; '.join(differences)}. Repeat its command, or choose another --out."
+    )

@@ -73,7 +73,7 @@ class Supervisor:
 
     def _validate(self) -> None:
         """Try the present weights on the validation rows, and keep them if they are the best so far."""
-        step, rows = self.state.step, len(self._held_out.rows.validation)
+        step, rows = self.state.step, self._held_out.validation_rows
         if not rows or step in self.progress.accuracies:
             return
         accuracy = self._held_out.validation_accuracy()
