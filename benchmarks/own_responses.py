@@ -4,7 +4,8 @@
 
 Each kind is asked with the reasoning prompt that does best on other rows. A response is labelled from its own words,
 not from our closing, which shares its cue with the reward. It is right if its marked answer, or else its last sentence,
-matches. It is wrong if that does not even mention the reference. The rest, and those that were cut off, are left out.
+matches. It is wrong if that does not even mention the reference, and no earlier sentence matches. The rest, and those
+that were cut off, are left out.
 """
 
 import argparse
@@ -33,30 +34,28 @@ LABELS, OTHER_ROWS = 8, 43
 def kinds(options):
     """Each kind's rows, and its instruction."""
     messages, count = rlpr_lite.data(options.labels), options.questions + OTHER_ROWS
-    labels = random.Random(1).sample(sorted({each.answers[0] for each in messages}), LABELS)
+    labels = random.Random(2).sample(sorted({each.answers[0] for each in messages}), LABELS)
     messages = [each for each in messages if each.answers[0] in labels]
     return {
-        "word": (rlpr_lite.data(questions.words(count, seed=100)), None),
-        "label": (random.Random(1).sample(messages, count), f"Which of these labels fits? {', '.join(labels)}"),
-        "letter": (rlpr_lite.data(questions.letters(count, seed=101)), None),
-        "number": (random.Random(1).sample(rlpr_lite.data(options.numbers), count), None),
+        "word": (rlpr_lite.data(questions.words(count, seed=200)), None),
+        "label": (random.Random(2).sample(messages, count), f"Which of these labels fits? {', '.join(labels)}"),
+        "letter": (rlpr_lite.data(questions.letters(count, seed=201)), None),
+        "number": (random.Random(2).sample(rlpr_lite.data(options.numbers), count), None),
     }
 
 
 def label(rollout):
-    said = (
-        marked_answer(rollout.text)
-        or re.split(r"\n|(?<=\w\w[.!])\s", re.sub("</?answer>", "", rollout.text).strip())[-1]
+    problem, marked = rollout.problem, marked_answer(rollout.text)
+    *earlier, said = (
+        [marked] if marked else re.split(r"\n|(?<=\w\w[.!])\s", re.sub("</?answer>", "", rollout.text).strip())
     )
-    if matches(said, rollout.problem):
+    if matches(said, problem):
         return True
-    written = (text for answer in rollout.problem.answers for text in spellings(answer, rollout.problem))
-    flat = (re.escape(text.replace("_", " ")) for text in written)
-    return (
-        None
-        if any(re.search(rf"\b{text}\b", said.replace("_", " "), re.I * (len(text) > 1)) for text in flat)
-        else False
+    written = [text.replace("_", " ") for answer in problem.answers for text in spellings(answer, problem)]
+    mentions = (
+        re.search(rf"\b{re.escape(text)}\b", said.replace("_", " "), re.I * (len(text) > 1)) for text in written
     )
+    return None if any(mentions) or any(matches(sentence, problem) for sentence in earlier) else False
 
 
 def main():
@@ -64,7 +63,7 @@ def main():
     parser.add_argument("labels")
     parser.add_argument("numbers")
     parser.add_argument("--models", nargs="+", default=MODELS)
-    parser.add_argument("--questions", type=int, default=48)
+    parser.add_argument("--questions", type=int, default=64)
     parser.add_argument("--samples", type=int, default=6)
     parser.add_argument("--out", type=Path, help="a file for the responses")
     options = parser.parse_args()

@@ -17,7 +17,7 @@ from rlpr_lite.model.fast.engine import FastEngine
 from rlpr_lite.model.fast.linear import can_pack
 from rlpr_lite.model.fast.tree import Tree, batches
 from rlpr_lite.model.stock import StockEngine
-from rlpr_lite.records import Pooled, Request, Span
+from rlpr_lite.records import Pooled, Problem, Request, Span
 
 families = pytest.mark.parametrize("family", tiny.FAMILIES)
 
@@ -232,3 +232,11 @@ def test_the_model_is_left_as_it_was(tiny_model):
     roll_out(sampler)
     assert model.config._attn_implementation == "sdpa"
     assert all(module.training and "forward" not in vars(module) for module in model.modules())
+
+
+def test_a_prompt_longer_than_a_chunk_is_read_once_for_all_its_spellings(tiny_model):
+    sampler = tiny.sampler(tiny_model(max_position_embeddings=4096))
+    problem = Problem("Why? " * 400, ("three",))
+    shapes = fed_shapes(sampler)
+    sampler.baselines([problem])
+    assert len(sampler.template.prompt(problem)) > sampler.policy.engine.plan.read_tokens and len(shapes) == 1

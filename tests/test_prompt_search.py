@@ -1,4 +1,5 @@
 import json
+import random
 from dataclasses import replace
 
 import pytest
@@ -50,13 +51,13 @@ def tagged(problem, right=True):
 
 def varied(tokens):
     """Text of about so many tokens that does not repeat itself."""
-    return "".join(chr(0x4E00 + 7 * n) for n in range(tokens // 3))
+    return "".join(map(chr, random.Random(0).sample(range(0x4E00, 0x9000), tokens // 3)))
 
 
 @pytest.mark.parametrize("name", ["bare", "nothink", "answer", "examples"])
 def test_the_prompt_that_suits_the_model_is_chosen(search, name):
     prepared, tried = search(lambda style, problem: tagged(problem, style.name == name))
-    assert prepared.template.style.name == name
+    assert prepared.template.style.name == name.replace("examples", "answer")  # fine-tuning needs none
     assert {each.style.name: each.accuracy for each in tried} == {
         "bare": 0,
         "nothink": 0,
@@ -80,15 +81,18 @@ def test_a_given_template_is_kept_and_with_a_given_budget_nothing_is_tried(searc
     assert search(None, template="think", max_new_tokens=7)[0].max_new_tokens == 7
 
 
-@pytest.mark.parametrize(("tokens", "least", "most"), [(6, 64, 64), (150, 224, 288), (700, 1050, 1150)])
+@pytest.mark.parametrize(("tokens", "least", "most"), [(6, 64, 64), (150, 224, 288), (450, 675, 770)])
 def test_the_budget_follows_the_models_lengths(search, tokens, least, most):
     prepared, (tried,) = search(lambda _, problem: varied(tokens) + tagged(problem), template="nothink")
     assert least <= prepared.max_new_tokens <= most and (tried.accuracy, tried.cut_off) == (1, 0)
 
 
-def test_responses_that_go_round_in_circles_do_not_raise_the_budget(search):
+@pytest.mark.parametrize(
+    "endless", ["".join(f"Step {n}: add them. " for n in range(900)), varied(9000)], ids=["loop", "new"]
+)
+def test_responses_that_never_end_do_not_raise_the_budget(search, endless):
     def write(_, problem):
-        return "so we add them and " * 900 if int(problem.answers[0]) % 3 else tagged(problem)
+        return endless if int(problem.answers[0]) % 3 else tagged(problem)
 
     assert search(write, template="nothink")[0].max_new_tokens == 64
 

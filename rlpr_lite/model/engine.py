@@ -101,8 +101,9 @@ class Engine(ABC):
     @torch.inference_mode()
     def _read(self, spans: Sequence[Span], ends: Tokens) -> list[Reading]:
         readings: dict[int, Reading] = {}
+        budget = self.plan.read_budget(max((len(span.inputs) for span in spans), default=0))
         with self._running(checkpointing=False):
-            for batch, features in self._features(spans, self.plan.read_tokens):
+            for batch, features in self._features(spans, budget):
                 targets = _targets(spans, batch, features)
                 values = head.read(self._fp32_logits, features, targets, ends, self.plan.head_rows)
                 parts = values.cpu().split([len(spans[index].targets) for index in batch], dim=1)

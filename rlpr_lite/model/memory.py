@@ -69,6 +69,10 @@ class Plan:
         """Tokens in a forward pass with no gradient."""
         return max(min(self._ideal_tokens, self._room // 5 // self._layer_bytes(1024)) >> self.halvings, 64)
 
+    def read_budget(self, longest: int) -> int:
+        """A long prompt leaves room beside it, or it would be read again for each of its continuations."""
+        return max(self.read_tokens, longest + self.read_tokens // 2)
+
     @property
     def attention_block(self) -> int:
         """Small blocks of queries waste least; a GPU would rather have few calls."""

@@ -3,6 +3,8 @@
 import logging
 import math
 import random
+import re
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +21,6 @@ from rlpr_lite.model.chat import END_THINK, THINK
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.model.splice import ANSWER, END_ANSWER
 from rlpr_lite.records import Problem, PromptStyle, Rollout
-from rlpr_lite.rewards import repeats_itself
 from rlpr_lite.rollout import seed_for
 
 logger = logging.getLogger("rlpr_lite")
@@ -27,6 +28,7 @@ logger = logging.getLogger("rlpr_lite")
 ROWS = 32
 FEWEST_EXAMPLES, LABEL_EXAMPLES, EXAMPLE_CHARACTERS = 4, 20, 4000
 LEAST_BUDGET, MOST_BUDGET, HEADROOM, COVERED = 64, 4096, 1.5, 0.9
+REPETITIVE = 0.15  # compressed bytes a byte; fresh prose takes about 0.4
 LITTLE_TO_REINFORCE = 0.15  # accuracy
 
 
@@ -63,7 +65,10 @@ def best_for_training(candidates: Sequence[Candidate]) -> Candidate:
     reasoned, at_once = best(reasoning), best(direct)
     clearly_worse = paired_difference(reasoned.correct, at_once.correct).low > 0
     no_better = reasoned.accuracy <= at_once.accuracy
-    return at_once if clearly_worse or (no_better and reasoned.accuracy < LITTLE_TO_REINFORCE) else reasoned
+    if clearly_worse or (no_better and reasoned.accuracy < LITTLE_TO_REINFORCE):
+        # Fine-tuning soon learns what examples show. They would slow every step, and put rows into the export.
+        return min(direct, key=lambda each: len(each.style.examples))
+    return reasoned
 
 
 @dataclass(frozen=True)
@@ -125,13 +130,13 @@ class PromptSearch:
 
     def _tried(self, style: PromptStyle) -> tuple[Candidate, list[Rollout]]:
         prepared, rows, everything = self.prepared, self._rows, [*self.problems, *self.others]
-        fixed, budget = prepared.settings.max_new_tokens, prepared.first_budget(style)
+        fixed, first = prepared.settings.max_new_tokens, prepared.first_budget(style)
 
         def fits(tokens: int) -> bool:
             return tokens <= MOST_BUDGET and prepared.asking(style, tokens).all_fit(everything)
 
         rollouts: dict[int, Rollout] = {}
-        waiting = list(range(len(rows)))
+        waiting, budget = list(range(len(rows))), first
         while True:
             sampler = prepared.asking(style, budget).sampler(self.policy, as_used=True)
             seeds = [seed_for(prepared.settings.seed, "prompts", row) for row in waiting]
@@ -142,7 +147,10 @@ class PromptSearch:
                     self.on_progress(f"Trying the {style.name} prompt", len(rollouts), len(rows))
             # A response that goes round in circles would fill any budget.
             honest = {row: each for row, each in rollouts.items() if not (each.cut_off and _circles(each))}
-            waiting = [row for row, each in honest.items() if each.cut_off and not each.unaided]
+            before, waiting = len(waiting), [row for row, each in honest.items() if each.cut_off and not each.unaided]
+            if budget > first and not style.thinks and len(waiting) > before / 2:  # twice the room hardly helped
+                honest = {row: each for row, each in honest.items() if row not in waiting}
+                break
             if fixed or style.direct or len(waiting) <= (1 - COVERED) * len(rows) or not fits(2 * budget):
                 break
             budget *= 2
@@ -183,4 +191,7 @@ class PromptSearch:
 
 
 def _circles(rollout: Rollout) -> bool:
-    return repeats_itself(rollout.text, words=8, times=3) or len(set(rollout.completion.tokens[-32:])) <= 4
+    """Its end says little that it has not said before, if need be with other numbers."""
+    text = re.sub(r"\d+", "0", rollout.text).encode(errors="replace")
+    earlier = text[: 2 * len(text) // 3]
+    return len(zlib.compress(text)) - len(zlib.compress(earlier)) < REPETITIVE * (len(text) - len(earlier))

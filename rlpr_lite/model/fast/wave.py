@@ -30,7 +30,7 @@ class CachedWave:
             self._offsets = [len(prefix) for prefix in prefixes]
             cache.offset.copy_(torch.tensor(self._offsets)[:, None])
         store, sequences = (cache.store, prefixes) if cache.shared is None else (cache.shared, cache.shared.prompts)
-        for batch in batches(sequences, plan.read_tokens):
+        for batch in batches(sequences, plan.read_budget(max(map(len, sequences)))):
             if filled := {slot: sequences[slot] for slot in batch if sequences[slot]}:
                 store.prefill(self._network, filled)
 
