@@ -70,7 +70,7 @@ def plain_generate(problems):
 
 
 def evaluation(problems):
-    options = dict(samples=SAMPLES, max_new_tokens=NEW_TOKENS, temperature=TEMPERATURE)
+    options = dict(samples=SAMPLES, max_new_tokens=NEW_TOKENS, temperature=TEMPERATURE, template="nothink")
     return round(rlpr_lite.eval(MODEL, problems, **options).summary.mean_tokens * SAMPLES * len(problems))
 
 

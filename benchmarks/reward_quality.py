@@ -6,7 +6,7 @@ from pathlib import Path
 
 import rlpr_lite
 
-MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
+MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "ibm-granite/granite-4.0-350m"]
 KINDS = "r", "probability", "product", "likelihood", "rule", "majority"
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 
 import pytest
@@ -70,12 +70,17 @@ def test_a_bare_question_gets_the_training_prompt(habit, style, system):
         tokenizer.chat_template = "{{ strftime_now('%Y-%m-%d') }}" + tokenizer.chat_template
     template, problem = Template(Chat(tokenizer, {3}, "auto"), style), Problem("What is 2 + 2?", (), system)
     expected = template.prompt(problem)
-    tokenizer.chat_template = chat_template(template, 99)
+    saved = {
+        "prompt": asdict(style),
+        "max_new_tokens": 99,
+        "prompt_format": "chat" if template.chat.has_turns else "plain",
+    }
+    tokenizer.chat_template = chat_template(template, saved)
     messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": problem.question}]
     assert tuple(tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)) == expected
     inherited = of_export(tokenizer)  # so eval of the export asks alike
     chat = Chat(tokenizer, {3}, inherited.options["prompt_format"], inherited.chat_template)
-    assert inherited.options["max_new_tokens"] == 99 and Template(chat, inherited.style).prompt(problem) == expected
+    assert inherited.max_new_tokens == 99 and Template(chat, inherited.style).prompt(problem) == expected
 
 
 def test_examples_are_not_published_unasked_and_stay_text_in_the_modelfile(train, tmp_path, caplog):

@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -81,16 +82,15 @@ def test_a_given_template_is_kept_and_with_a_given_budget_nothing_is_tried(searc
     assert search(None, template="think", max_new_tokens=7)[0].max_new_tokens == 7
 
 
-@pytest.mark.parametrize(("tokens", "least", "most"), [(6, 64, 64), (150, 224, 288), (450, 675, 770)])
+@pytest.mark.parametrize(("tokens", "least", "most"), [(6, 64, 64), (150, 224, 288), (700, 1050, 1150)])
 def test_the_budget_follows_the_models_lengths(search, tokens, least, most):
     prepared, (tried,) = search(lambda _, problem: varied(tokens) + tagged(problem), template="nothink")
     assert least <= prepared.max_new_tokens <= most and (tried.accuracy, tried.cut_off) == (1, 0)
 
 
-@pytest.mark.parametrize(
-    "endless", ["".join(f"Step {n}: add them. " for n in range(900)), varied(9000)], ids=["loop", "new"]
-)
-def test_responses_that_never_end_do_not_raise_the_budget(search, endless):
+def test_responses_that_go_round_in_circles_do_not_raise_the_budget(search):
+    endless = "".join(f"Step {n}: add them. " for n in range(900))
+
     def write(_, problem):
         return endless if int(problem.answers[0]) % 3 else tagged(problem)
 
@@ -122,12 +122,14 @@ def test_a_run_saves_its_prompt_and_budget_and_every_command_uses_them(train, ti
     assert config["prompt"]["examples"] and held_out.isdisjoint(dict(config["prompt"]["examples"]))
     monkeypatch.setitem(STYLES, "examples", replace(STYLES["examples"], request="A later release's words."))
     exported = rlpr_lite.export(run, out=tmp_path / "model")
-    prompts = {prepare(model, {}).template.prompt(PROBLEMS[0]) for model in (run, run.adapter, exported)}
+    copied = shutil.copytree(run.adapter, tmp_path / "copied")
+    prompts = {prepare(model, {}).template.prompt(PROBLEMS[0]) for model in (run, copied, exported)}
     (text,) = map(prepare(run, {}).chat.decode, prompts)
     assert "Use digits." in text and config["prompt"]["examples"][0][0] in text and "later release" not in text
     for model in (run, exported):
         settings = rlpr_lite.eval(model, LABELLED[:1], samples=1).results[0].settings
         assert (settings["template"], settings["max_new_tokens"]) == ("examples", config["settings"]["max_new_tokens"])
+    assert prepare(run, {"template": "nothink"}).max_new_tokens == 256 != config["settings"]["max_new_tokens"]
     train(steps=2, resume=True, **options)
     assert RunFolder(run.path).config()["prompt"] == config["prompt"]
 
@@ -141,3 +143,17 @@ def test_a_run_that_chose_its_prompt_resumes_exactly(train):
 def test_eval_takes_no_examples_from_its_own_rows(tiny_model):
     with pytest.raises(UserError, match="training rows"):
         rlpr_lite.eval(tiny_model(), PROBLEMS, template="examples")
+
+
+@pytest.mark.parametrize("options", [{"reward": "rule"}, {"reference_weight": 0}])
+def test_a_recipe_that_cannot_fine_tune_keeps_its_reasoning(search, options):
+    prepared, _ = search(lambda style, problem: tagged(problem, style.direct), **options)
+    assert not prepared.template.style.direct
+
+
+def test_no_prompt_that_is_tried_runs_past_the_context(train, tiny_model):
+    rows = [{"question": f"{n} {letter * 225}", "answer": letter} for n, letter in enumerate("bdfjkq")]
+    run = train(
+        model=tiny_model("gpt2", stops=0), data=rows, template="answer", max_new_tokens=None, steps=1, holdout=2
+    )
+    assert {each["template"]: each["max_new_tokens"] for each in RunFolder(run.path).config()["prompts"]}["bare"] <= 128

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 import rlpr_lite
 from rlpr_lite import Problem, UserError
 from rlpr_lite.commands.common.grading import Grader
+from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.commands.train import verdict
 from rlpr_lite.config import Limits, Settings
 from rlpr_lite.evaluation.results import read_results
@@ -136,6 +137,24 @@ def test_a_short_run_has_a_smaller_verdict(train):
     assert run.comparison.base.problems == 60 < RunFolder(run.path).config()["data"]["verdict"]
 
 
+def test_a_run_that_loses_to_a_prompt_hands_over_that_prompt(graded):
+    run = graded(lambda side, prompt, _: (side, prompt) == ("base", "answer"))
+    styles = [prepare(model, {}).template.style.name for model in (run, run.path / "last-adapter")]
+    assert run.comparison.outcome == "worse" and styles == ["answer", "nothink"]
+
+
+def test_eval_and_compare_do_not_credit_training_with_what_the_prompt_gives(graded, tiny_model, monkeypatch):
+    run = graded(lambda *_: True, instruction="In digits.")
+    monkeypatch.setattr(Grader, "__call__", lambda _, rollouts: ["digits" in decode(each.prompt) for each in rollouts])
+    decode = prepare(tiny_model(), {}).chat.decode
+    base, before, after = (
+        rlpr_lite.eval(model, PROBLEMS[150:190], samples=1, max_new_tokens=2, **more).results
+        for model, more in ((tiny_model(), {}), (run, {"before": True}), (run, {}))
+    )
+    assert rlpr_lite.compare(base, after).outcome.startswith("better, but the base lacked the instruction")
+    assert rlpr_lite.compare(before, after).outcome == "no detectable change"
+
+
 def questions(run, part):
     return {line["question"] for line in RunFolder(run.path).lines("split.jsonl") if line["part"] == part}
 
@@ -147,6 +166,8 @@ def test_eval_leaves_out_the_rows_that_a_run_trained_on_and_compare_follows(trai
         results = rlpr_lite.eval(run, data, **small).results
         assert len(results) == 7 and "Leaving out 15 of the 22 rows" in caplog.text
     assert rlpr_lite.compare(rlpr_lite.eval(tiny_model(), data, **small).results, results).base.problems == 7
+    with pytest.raises(UserError, match="problems differ"):  # an unfinished file
+        rlpr_lite.compare(rlpr_lite.eval(tiny_model(), data, **small).results, results[:-1])
     trained_on = [row for row in PROBLEMS if row.question in questions(run, "training")]
     with pytest.raises(UserError, match="--trained-rows"):
         rlpr_lite.eval(run.adapter, trained_on, **small)
@@ -170,6 +191,7 @@ def test_a_group_column_keeps_its_rows_together_and_intervals_count_groups(train
     held_out = [row["Case"] for row in rows if row["question"] in questions(run, "verdict")]
     assert Counter(Counter(held_out).values()) == {5: 4} and run.comparison.clusters == 4
     assert rlpr_lite.check(tiny_model(), rows, rows=1, max_new_tokens=2, group_column="Case").data.groups == 12
+    assert train("next", run, rows, holdout=20, steps=1).comparison.clusters == 4
     with pytest.raises(UserError, match="--group-column"):
         train("other", data=rows, group_column="customer")
 
@@ -223,7 +245,7 @@ def test_only_a_worse_adapter_is_withheld(graded, lost, outcome):
         return any(any(map(any, rows)) for name, rows in weights(folder).items() if "lora_B" in name)
 
     assert run.verdict.endswith(outcome) and run.comparison.difference.value < 0
-    assert ("Accuracy fell" in run.report.read_text(encoding="utf-8")) == (outcome == "worse")
+    assert ("does better as it was" in run.report.read_text(encoding="utf-8")) == (outcome == "worse")
     assert changes_the_model(run.path / "last-adapter") and changes_the_model(run.adapter) == (outcome != "worse")
 
 

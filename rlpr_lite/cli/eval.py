@@ -23,6 +23,7 @@ def eval(
     model: Model,
     data: Data,
     out: Annotated[Path | None, typer.Option(help="A file for every sample; an unfinished one is resumed.")] = None,
+    before: Annotated[bool, typer.Option("--before", help="Measure a run's starting model, at its best.")] = False,
     trained_rows: Annotated[bool, typer.Option("--trained-rows", help="Keep the rows that a run trained on.")] = False,
     as_json: AsJson = False,
     **options: Any,
@@ -30,7 +31,7 @@ def eval(
     """Measure a model's accuracy."""
     with counting() as counter:
         summary = rlpr_lite.eval(
-            model, source(data), out=out, trained_rows=trained_rows, on_progress=counter, **options
+            model, source(data), out=out, before=before, trained_rows=trained_rows, on_progress=counter, **options
         ).summary
     if as_json:
         print(json.dumps(asdict(summary)))

@@ -44,7 +44,9 @@ def ask(
         raise UserError("The question is empty. Give it in quotes after the model.")
     options = given(options, ASK_OPTIONS)
     prepared = prepare(model, options)
-    if prepared.settings.max_new_tokens is None:  # one question shows no lengths, and its response is watched
+    if (
+        prepared.fixed_budget(prepared.template.style) is None
+    ):  # one question shows no lengths, and its response is watched
         longest = min(OPEN_BUDGET, (prepared.source.context_length or 2**31) // 2)
         prepared = prepared.asking(prepared.template.style, longest)
     if compare and prepared.source.adapter is None:

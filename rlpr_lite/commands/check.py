@@ -33,7 +33,7 @@ from rlpr_lite.records import Problem, Rollout
 from rlpr_lite.rollout import seed_for
 from rlpr_lite.runs.folder import run_of
 from rlpr_lite.runs.holdout import divide
-from rlpr_lite.runs.rows import history
+from rlpr_lite.runs.rows import history, read_for
 from rlpr_lite.template import Template
 
 USABLE_STD = 0.01
@@ -81,10 +81,10 @@ def check(
     options = given(options, ALL, config)
     if rows < 1:
         raise UserError(f"--rows is {rows}, but must be at least 1.")
-    problems = read_problems(data, **columns(options))
+    problems = read_for(run := run_of(Path(model).expanduser()), data, options)
     prepared = prepare(model, options | {"num_processes": 1}, training=True)
     settings, problems = prepared.settings, list(prepared.fitting(problems).values())
-    earlier = history(run, problems) if (run := run_of(Path(model).expanduser())) else None
+    earlier = history(run, problems) if run else None
     training = divide(problems, None, settings.holdout, settings.seed, earlier).training  # the others choose nothing
     sample = random.Random(settings.seed).sample(training, min(len(training), max(rows, _ROWS_LOOKED_AT)))
     grader = Grader(settings.part(GraderOptions), problems)

@@ -11,18 +11,18 @@ from rlpr_lite.commands.common.grading import Grader
 from rlpr_lite.commands.common.measure import OnProgress, measure
 from rlpr_lite.commands.common.prepare import Prepared, prepare
 from rlpr_lite.commands.common.prompt_search import PromptSearch
-from rlpr_lite.config import EVAL_OPTIONS, GraderOptions, columns, given
+from rlpr_lite.config import EVAL_OPTIONS, GraderOptions, given
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.results import Result, Summary, append_results, recover_results, summarise
 from rlpr_lite.evaluation.split import overlapping
 from rlpr_lite.evaluation.ungraded import Ungraded
 from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.model.source import ModelSource
-from rlpr_lite.reader import Source, read_problems
+from rlpr_lite.reader import Source
 from rlpr_lite.records import Problem
-from rlpr_lite.runs.folder import run_of
+from rlpr_lite.runs.folder import RunFolder, run_of
 from rlpr_lite.runs.holdout import clustered
-from rlpr_lite.runs.rows import history
+from rlpr_lite.runs.rows import history, read_for
 from rlpr_lite.template import STYLES
 
 logger = logging.getLogger("rlpr_lite")
@@ -56,22 +56,33 @@ def eval(
     data: Source,
     *,
     out: str | Path | None = None,
+    before: bool = False,
     trained_rows: bool = False,
     on_progress: OnProgress | None = None,
     **options: Any,
 ) -> Evaluation:
     """Measure accuracy. With `out`, every sample is saved there, and an unfinished file is taken up again.
 
-    The rows that a run trained on are left out, unless `trained_rows` asks for them.
+    The rows that a run trained on are left out, unless `trained_rows` asks for them. `before` measures the
+    model that the run started from, as its verdict did.
     """
     options = given(options, EVAL_OPTIONS)
-    problems = clustered(read_problems(data, **columns(options)))
-    prepared = prepare(model, options)
-    seen = set() if trained_rows else _trained_on(Path(model).expanduser(), problems)
+    problems = clustered(read_for(run := run_of(Path(model).expanduser()), data, options))
+    config = (run and run.config()) or {}
+    if before and "before" not in config:
+        raise UserError("--before needs a run folder that has a verdict. Give one, or evaluate the base model by name.")
+    prepared = prepare(
+        config["model"] if before else model, _of_base(config) | options if before else options, config.get("revision")
+    )
+    prepared.warn_if_exported()
+    if before:
+        prepared = prepared.as_before(config)
+    seen = _trained_on(run, problems) if run and not trained_rows else set()
     rows = {str(number): problem for number, problem in prepared.fitting(problems).items() if number not in seen}
     samples = prepared.settings.samples or DEFAULT_SAMPLES
     grader = Grader(prepared.settings.part(GraderOptions), problems)
     fixed = {"model": _identity(prepared.source), "left_out": len(seen) or None, "entailment": grader.entailment_model}
+    fixed["best_before"] = config["before"]["prompt"]["name"] if "before" in config else None
     results = [] if out is None else recover_results(out)
     if results:
         prepared = _as_begun(prepared, results[0].settings)
@@ -83,7 +94,7 @@ def eval(
     done = {result.id for result in results}
     if left := {name: problem for name, problem in rows.items() if name not in done}:
         policy = prepared.load(prepared.placed(list(left.values()), samples))
-        if not results:
+        if not (results or before):
             search = PromptSearch(prepared, policy, grader, list(rows.values()), (), on_progress, grader.can_grade)
             prepared, _ = search.settled(training=False)
         label = fixed | prepared.conditions()
@@ -96,17 +107,20 @@ def eval(
     return Evaluation(summarise(results) if grader.can_grade else Ungraded.of(results), results)
 
 
-def _trained_on(model: Path, problems: Sequence[Problem]) -> set[int]:
-    """By number from 1, the rows that the model's run trained on, or that repeat one of those."""
-    run = run_of(model)
-    if run is None:
-        return set()
+def _of_base(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: config["settings"][name] for name in ("instruction", "prompt_format", "four_bit")}
+
+
+def _trained_on(run: RunFolder, problems: Sequence[Problem]) -> set[int]:
+    """By number from 1, the rows that the run trained on or chose its checkpoint by, and those that repeat one."""
     rows = history(run, problems)
-    held_out = {*rows.validation, *rows.verdict} - {*rows.training}
-    repeats = zip(problems, overlapping(problems, rows.training), strict=True)
+    held_out = {*rows.verdict} - {*rows.training}
+    repeats = zip(problems, overlapping(problems, rows.training + rows.validation), strict=True)
     seen = {number for number, (problem, is_repeat) in enumerate(repeats, 1) if is_repeat and problem not in held_out}
     if len(seen) == len(problems):
-        raise UserError(f"{model} was trained on all these rows. Give others, or add --trained-rows to measure them.")
+        raise UserError(
+            f"{run.path} was trained on all these rows. Give others, or add --trained-rows to measure them."
+        )
     if seen:
         logger.warning(
             "Leaving out %d of the %d rows: the run trained on them, or on copies.", len(seen), len(problems)
@@ -130,9 +144,11 @@ def _identity(source: ModelSource) -> str:
 def _as_begun(prepared: Prepared, saved: Mapping[str, Any]) -> Prepared:
     """What the settings leave open is as in the unfinished file."""
     style, settings = prepared.template.style, prepared.settings
-    if settings.template == "auto" and (name := saved.get("template")) in STYLES:
+    if settings.template == "auto" and (name := saved.get("template")) in STYLES and name != style.name:
         style = prepared.style_named(name)
-    return prepared.asking(style, settings.max_new_tokens or saved.get("max_new_tokens") or prepared.max_new_tokens)
+    return prepared.asking(
+        style, prepared.fixed_budget(style) or saved.get("max_new_tokens") or prepared.max_new_tokens
+    )
 
 
 def _refuse_differences(

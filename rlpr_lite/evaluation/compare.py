@@ -1,6 +1,6 @@
 """Two evaluations of the same problems, side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, cast
@@ -16,6 +16,7 @@ from rlpr_lite.evaluation.statistics import (
     paired_difference,
     support_dynamics,
 )
+from rlpr_lite.evaluation.ungraded import REMEDY
 
 Source = str | Path | Sequence[Result]
 
@@ -36,11 +37,16 @@ class Comparison:
     clusters: int  # the independent observations among the problems
     confidence: float  # of `difference`
     rival: str | None  # something short of training, if it would do as well
+    unequal: str | None = None  # what the base model was not given
 
     @property
     def outcome(self) -> str:
         if self.difference.low > 0:
-            return "better" if self.rival is None else f"no better than {self.rival}"
+            if self.rival:
+                return f"no better than {self.rival}"
+            return (
+                f"better, but the base lacked {self.unequal}; evaluate it with --before" if self.unequal else "better"
+            )
         if self.difference.high < 0:
             return "worse"
         return "no detectable change" if self.clusters >= ENOUGH_CLUSTERS else "too few rows to tell"
@@ -99,6 +105,8 @@ def compare(base: Source, trained: Source, confidence: float = CONFIDENCE) -> Co
     """Compare two eval files, or two lists of results. Problems are paired by id."""
     pairs = _pair(_by_id(base, "The base evaluation"), _by_id(trained, "The trained evaluation"))
     graded = [(old, new) for old, new in pairs if old.graded and new.graded]
+    if not graded and all(old.r is not None for old, _ in pairs):
+        raise UserError(f"There is no accuracy to compare. {REMEDY}")
     if not graded:
         raise UserError("No problem is graded on both sides. Check the judge, and evaluate again.")
     decided = [pair for pair in graded if all(side.right or not side.ungraded for side in pair)]
@@ -121,7 +129,17 @@ def compare(base: Source, trained: Source, confidence: float = CONFIDENCE) -> Co
         clusters=count_clusters(clusters),
         confidence=confidence,
         rival="the commonest answer" if only_guesses else None,
+        unequal=_unequal(before[0].settings, after[0].settings),
     )
+
+
+def _unequal(base: Mapping[str, Any], trained: Mapping[str, Any]) -> str | None:
+    if "template" not in base:  # another harness's file
+        return None
+    if trained.get("instruction") and base.get("instruction") != trained["instruction"]:
+        return "the instruction"
+    has_examples = "examples" in (trained.get("template"), trained.get("best_before"))
+    return "the examples" if has_examples and base["template"] != "examples" and not base.get("best_before") else None
 
 
 def _by_id(source: Source, name: str) -> dict[str, Result]:
@@ -133,8 +151,9 @@ def _by_id(source: Source, name: str) -> dict[str, Result]:
 def _pair(base: dict[str, Result], trained: dict[str, Result]) -> list[tuple[Result, Result]]:
     # The evaluation of a run leaves out its training rows, so the other's are left out here.
     for side, other in ((base, trained), (trained, base)):
-        if any(result.settings.get("left_out") for result in side.values()):
-            for name in other.keys() - side.keys():
+        left_out = max((result.settings.get("left_out") or 0 for result in side.values()), default=0)
+        if len(extra := other.keys() - side.keys()) <= left_out:
+            for name in extra:
                 del other[name]
     strays = {
         "base": [name for name in base if name not in trained],

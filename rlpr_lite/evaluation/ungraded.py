@@ -34,10 +34,11 @@ class Ungraded:
         return f"{OUTCOME}; the references' probability is {self.reference_probability:.3f} a word"
 
 
-def compare_ungraded(before: Sequence[Result], after: Sequence[Result]) -> dict[str, Any]:
+def compare_ungraded(before: Sequence[Result], after: Sequence[Result], confidence: float) -> dict[str, Any]:
     old, new = fmean(_r(before)), fmean(_r(after))
-    change = paired_difference(_r(before), _r(after), [result.cluster for result in before])
-    figures = "{:.3f} → {:.3f} a word ({:+.3f}, 95% CI {:+.3f} to {:+.3f})".format(old, new, *change)
+    change = paired_difference(_r(before), _r(after), [result.cluster for result in before], confidence)
+    interval = f"{100 * confidence:.4g}% CI {change.low:+.3f} to {change.high:+.3f}"
+    figures = f"{old:.3f} → {new:.3f} a word ({change.value:+.3f}, {interval})"
     return {
         "outcome": OUTCOME,
         "verdict": f"{OUTCOME}; the held-out references' probability went {figures}",

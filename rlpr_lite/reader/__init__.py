@@ -19,6 +19,7 @@ def read_problems(
     split: str | None = None,
     subset: str | None = None,
     need_answers: bool = True,
+    need_group: bool = True,
     keep_every_row: bool = False,
 ) -> list[Problem]:
     """Read files, a hub dataset or rows in memory, in order.
@@ -28,5 +29,7 @@ def read_problems(
     """
     if isinstance(source, list | tuple) and source and all(isinstance(item, Problem) for item in source):
         return cast(list[Problem], list(source))
-    request = Request(question_column, answer_column, split, subset, need_answers, keep_every_row, group_column)
+    request = Request(
+        question_column, answer_column, split, subset, need_answers, keep_every_row, group_column, need_group
+    )
     return [problem for table in read_tables(source, request) for problem in to_problems(table, request)]

@@ -119,5 +119,6 @@ def choose_columns(table: Table, request: Request) -> Columns:
     # Columns a and b alone are more often the operands of a sum than its choices.
     are_choices = len(lettered) > 2 or (len(lettered) == 2 and lettered != ["a", "b"])
     choices = (listed,) if listed else tuple(lettered if are_choices else ())
-    free = list(names)
-    return Columns(question, answer, alpaca_input, context, system, choices, take_named("group", request.group_column))
+    free, named = list(names), request.group_column
+    group = take_named("group", named) if request.need_group or fold(named) in map(fold, names) else None
+    return Columns(question, answer, alpaca_input, context, system, choices, group)

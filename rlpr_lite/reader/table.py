@@ -29,6 +29,7 @@ class Request:
     need_answers: bool
     keep_every_row: bool
     group_column: str | None = None
+    need_group: bool = True  # else a table may lack that column
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from rlpr_lite.errors import UserError
 from rlpr_lite.runs.migrations import migrated
 
 FORMAT_VERSION = 3
+PROMPT_FILE = "rlpr_lite.json"  # in an adapter's folder, so that a copy of it is asked rightly too
 _LOCK, _PARTIAL = ".lock", ".partial"
 
 

@@ -50,7 +50,9 @@ def divide(
     validating = kept.validation + rows.validation if validation else []
     if eval_rows is None:
         if wanted and not kept.verdict + rows.verdict:
-            logger.warning("No row can be held out: all seem copies of each other. For a verdict, add --eval-data.")
+            answered = [row for row in free if row.answers]
+            cause = "all seem copies of each other" if answered else "all have been trained on, or have no answer"
+            logger.warning("No row can be held out: %s. For a verdict, add --eval-data.", cause)
         return Rows(kept.training + rows.training, validating, kept.verdict + rows.verdict if wanted else [])
     known = [*problems, *(earlier.training + earlier.validation if earlier else ())]
     return Rows(kept.training + rows.training, validating, clustered(_fresh(eval_rows, overlapping(eval_rows, known))))

@@ -12,7 +12,7 @@ from typing import Any
 from rlpr_lite.config import columns
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.results import read_results
-from rlpr_lite.reader import read_problems
+from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.records import Problem
 from rlpr_lite.runs.folder import RunFolder
 from rlpr_lite.runs.holdout import PARTS, Rows, divide_as_formerly
@@ -63,7 +63,19 @@ def restored(run: RunFolder, problems: Sequence[Problem]) -> Rows:
 
 def eval_rows_of(settings: Mapping[str, Any]) -> list[Problem] | None:
     source = settings.get("eval_data")
-    return None if source is None else read_problems(source, **columns({**settings, "split": None}))
+    return None if source is None else read_problems(source, need_group=False, **columns({**settings, "split": None}))
+
+
+def read_for(run: RunFolder | None, data: Source, options: dict[str, Any], need_answers: bool = True) -> list[Problem]:
+    """Rows for a model that may be a run, whose --group-column is added to `options` if they have that column."""
+    own = ((run and run.config()) or {"settings": {}})["settings"].get("group_column")
+    if own is None or options.get("group_column"):
+        return read_problems(data, need_answers=need_answers, **columns(options))
+    problems = read_problems(
+        data, need_answers=need_answers, need_group=False, **columns(options | {"group_column": own})
+    )
+    options |= {"group_column": own} if any(problem.group for problem in problems) else {}
+    return problems
 
 
 def history(run: RunFolder, problems: Sequence[Problem]) -> Rows:

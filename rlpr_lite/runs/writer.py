@@ -1,6 +1,7 @@
 """All that a run writes. Only the main process writes, and only it needs to see the folder."""
 
 import functools
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from rlpr_lite.evaluation.results import Result, append_results
 from rlpr_lite.loop import State
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.runs.checkpoints import Checkpoint, Progress, load_checkpoint, save_checkpoint
-from rlpr_lite.runs.folder import RunFolder, written_whole
+from rlpr_lite.runs.folder import PROMPT_FILE, RunFolder, written_whole
 from rlpr_lite.runs.rows import SPLIT_FILE
 from rlpr_lite.runs.trackers import Trackers, tracking
 
@@ -27,7 +28,9 @@ def _on_main_only(method: Callable[Concatenate["RunWriter", P], None]) -> Callab
 
 
 class RunWriter:
-    def __init__(self, run: RunFolder, policy: Policy) -> None:
+    def __init__(self, run: RunFolder, policy: Policy, asking: Mapping[str, Any]) -> None:
+        """`asking` says how the adapter is to be asked."""
+        self._asking = asking
         self.run, self.processes, self._policy, self._trackers = run, policy.processes, policy, Trackers()
         self._config: Mapping[str, Any] = {}
 
@@ -72,9 +75,11 @@ class RunWriter:
         self.adapter(self.run.adapter)
 
     @_on_main_only
-    def adapter(self, folder: Path) -> None:
+    def adapter(self, folder: Path, asking: Mapping[str, Any] | None = None) -> None:
         with written_whole(folder) as partial:
             self._policy.save(partial)
+            saved = {**(asking or self._asking), "four_bit": self._policy.engine.plan.four_bit}
+            (partial / PROMPT_FILE).write_text(json.dumps(saved, indent=2) + "\n", encoding="utf-8")
 
     @_on_main_only
     def evaluation(self, name: str, results: Sequence[Result]) -> None:

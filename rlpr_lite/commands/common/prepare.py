@@ -5,11 +5,11 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlpr_lite.commands.common.inheritance import Inheritance, of_export, of_run
+from rlpr_lite.commands.common.inheritance import Inheritance, of_adapter, of_export
 from rlpr_lite.config import ModelOptions, Settings, resolve
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.chat import Chat
@@ -43,6 +43,8 @@ class Prepared:
     chat: Chat
     template: Template
     max_new_tokens: int
+    inherited_budgets: Mapping[str, int | None]  # by the name of the prompt that it was trained with
+    is_exported: bool
 
     def asking(self, style: PromptStyle, max_new_tokens: int) -> "Prepared":
         return replace(self, template=Template(self.chat, style), max_new_tokens=max_new_tokens)
@@ -53,10 +55,26 @@ class Prepared:
         return self.asking(PromptStyle.of(before["prompt"]), before["max_new_tokens"]) if before else self
 
     def style_named(self, name: str) -> PromptStyle:
-        return _style(self.source, self.chat, name, self.template.style)
+        return _as_used(self.source, self.chat, _style(self.chat, name, self.template.style))
+
+    def fixed_budget(self, style: PromptStyle) -> int | None:
+        return self.settings.max_new_tokens or self.inherited_budgets.get(style.name)
 
     def first_budget(self, style: PromptStyle) -> int:
-        return _first_budget(self.settings, self.source, style)
+        usual = 1024 if style.thinks else 128 if style.direct else 256
+        return self.fixed_budget(style) or min(usual, (self.source.context_length or 2**31) // 2)
+
+    def as_saved(self) -> dict[str, Any]:
+        """How a model is to be asked, for whatever opens it later."""
+        saved = {"prompt": asdict(self.template.style), "max_new_tokens": self.max_new_tokens}
+        return saved | {"prompt_format": self.settings.prompt_format}
+
+    def warn_if_exported(self) -> None:
+        if self.is_exported:
+            logger.warning(
+                "An export does not know which rows it was trained on, so they may count as held out here. "
+                "Give its run folder to have them left out."
+            )
 
     @property
     def lacks_examples(self) -> bool:
@@ -133,20 +151,18 @@ def _texts(problem: Problem) -> tuple[str, ...]:
     return problem.question, problem.system or "", *problem.answers
 
 
-def _style(source: ModelSource, chat: Chat, name: str, like: PromptStyle) -> PromptStyle:
+def _style(chat: Chat, name: str, like: PromptStyle) -> PromptStyle:
     thinks = chat.prompts_thinking if name == "bare" else STYLES[name].thinks
-    style = replace(STYLES[name], instruction=like.instruction, cue=like.cue, frame=like.frame, thinks=thinks)
-    return thinking(source, style) if thinks and chat.prompts_thinking else style
+    return replace(STYLES[name], instruction=like.instruction, cue=like.cue, frame=like.frame, thinks=thinks)
+
+
+def _as_used(source: ModelSource, chat: Chat, style: PromptStyle) -> PromptStyle:
+    return thinking(source, style) if style.thinks and chat.prompts_thinking else style
 
 
 def thinking(source: ModelSource, style: PromptStyle) -> PromptStyle:
     """For a thinking model. Those repeat themselves under greedy decoding, so they sample if their maker has them."""
     return replace(style, thinks=True, temperature=source.temperature)
-
-
-def _first_budget(settings: Settings, source: ModelSource, style: PromptStyle) -> int:
-    usual = 1024 if style.thinks else 128 if style.direct else 256
-    return settings.max_new_tokens or min(usual, (source.context_length or 2**31) // 2)
 
 
 def prepare(
@@ -165,9 +181,11 @@ def prepare(
         import_unsloth()
     path = Path(model).expanduser()
     source = find_model(model_of_run(path.resolve()) if path.is_dir() else os.fspath(model), revision)
-    prepared = _prepared(source, options, of_run(path), style)
+    prepared = _prepared(source, options, of_adapter(Path(source.adapter)) if source.adapter else None, style)
     if prepared.lacks_examples and not training:
-        raise UserError("--template examples takes them from a run's training rows. Choose another, or give that run.")
+        raise UserError(
+            "--template examples takes them from training rows, so it is for train and check. Choose another."
+        )
     return prepared
 
 
@@ -176,10 +194,10 @@ def prepare_loaded(model: Any, tokenizer: Any, options: Mapping[str, Any]) -> Pr
 
 
 def _prepared(
-    source: ModelSource, given: Mapping[str, Any], from_run: Inheritance | None, style: PromptStyle | None
+    source: ModelSource, given: Mapping[str, Any], own: Inheritance | None, style: PromptStyle | None
 ) -> Prepared:
     exported = of_export(source.tokenizer)
-    inherited = from_run or exported
+    inherited = own or exported
     options = inherited.options | {
         name: value for name, value in given.items() if (name, value) != ("template", "auto")
     }
@@ -189,6 +207,8 @@ def _prepared(
     name = settings.template if settings.template != "auto" else "think-user" if chat.prompts_thinking else "nothink"
     style = style or inherited.style
     if style is None or style.name != name:
-        style = _style(source, chat, name, style or STYLES[name])
-    style = replace(style, instruction=settings.instruction or "")
-    return Prepared(source, settings, chat, Template(chat, style), _first_budget(settings, source, style))
+        style = _style(chat, name, style or STYLES[name])
+    style = _as_used(source, chat, replace(style, instruction=settings.instruction or ""))
+    budgets = {inherited.style.name: inherited.max_new_tokens} if inherited.style else {}
+    prepared = Prepared(source, settings, chat, Template(chat, style), 0, budgets, exported.style is not None)
+    return prepared.asking(style, prepared.first_budget(style))

@@ -3,8 +3,6 @@
 import logging
 import math
 import random
-import re
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +10,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
+from rlpr_lite.commands.common.budget import COVERED, budget_for, most_tried, needs_room
 from rlpr_lite.commands.common.measure import Grade, OnProgress
 from rlpr_lite.commands.common.prepare import Prepared, thinking
 from rlpr_lite.errors import UserError
@@ -21,14 +20,13 @@ from rlpr_lite.model.chat import END_THINK, THINK
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.model.splice import ANSWER, END_ANSWER
 from rlpr_lite.records import Problem, PromptStyle, Rollout
+from rlpr_lite.rewards import parse_mix
 from rlpr_lite.rollout import seed_for
 
 logger = logging.getLogger("rlpr_lite")
 
 ROWS = 32
 FEWEST_EXAMPLES, LABEL_EXAMPLES, EXAMPLE_CHARACTERS = 4, 20, 4000
-LEAST_BUDGET, MOST_BUDGET, HEADROOM, COVERED = 64, 4096, 1.5, 0.9
-REPETITIVE = 0.15  # compressed bytes a byte; fresh prose takes about 0.4
 LITTLE_TO_REINFORCE = 0.15  # accuracy
 
 
@@ -88,12 +86,14 @@ class PromptSearch:
         chooses, rivals = grades and prepared.settings.template == "auto", grades and rivals
         if prepared.lacks_examples and not (own := self._with_examples(own)).examples:
             raise UserError("No row can be shown as an example: they are too few or too long. Leave out --template.")
-        if not (chooses or rivals or prepared.settings.max_new_tokens is None):
+        if not (chooses or rivals or prepared.fixed_budget(own) is None):
             return prepared.asking(own, prepared.max_new_tokens), []
         with self.policy.as_started():
             candidates = self._candidates(own, training) if chooses or rivals else [self._tried(own)[0]]
-        choose = best_for_training if training else best
-        chosen = choose([each for each in candidates if chooses or each.style.name == own.name])
+        usable = [each for each in candidates if chooses or each.style.name == own.name]
+        if training and chooses and not self._can_fine_tune:
+            usable = [each for each in usable if not each.style.direct]
+        chosen = best_for_training(usable) if training else best(usable)
         if grades:
             table = ", ".join(f"{each.style.name} {each.accuracy:.0%}" for each in candidates)
             logger.info("Prompts, on %d rows: %s.", len(chosen.correct), table)
@@ -116,7 +116,18 @@ class PromptSearch:
             styles[0] = thinking(self.prepared.source, styles[0])
         if (examples or own.examples) and (shown := self._with_examples(named("examples"))).examples:
             styles.append(shown)
+        styles = [
+            style for style in styles if style == own or self._fits(style, self.prepared.fixed_budget(style) or 1)
+        ]
         return [*(self._tried(style)[0] for style in styles), bare]
+
+    @property
+    def _can_fine_tune(self) -> bool:
+        settings = self.prepared.settings
+        return bool(settings.reference_weight) and any(term.reads_reference for term in parse_mix(settings.reward))
+
+    def _fits(self, style: PromptStyle, tokens: int) -> bool:
+        return self.prepared.asking(style, tokens).all_fit([*self.problems, *self.others])
 
     @cached_property
     def _shuffled(self) -> list[Problem]:
@@ -129,53 +140,48 @@ class PromptSearch:
         return self._shuffled[: min(ROWS, math.ceil(0.75 * len(self._shuffled)))]
 
     def _tried(self, style: PromptStyle) -> tuple[Candidate, list[Rollout]]:
-        prepared, rows, everything = self.prepared, self._rows, [*self.problems, *self.others]
-        fixed, first = prepared.settings.max_new_tokens, prepared.first_budget(style)
+        rollouts, room = self._responses(style)
+        wanted = budget_for(rollouts, max(map(self.prepared.template.reference_tokens, self._rows)))
+        is_allowed = wanted <= room or (not style.direct and self._fits(style, wanted))
+        budget = self.prepared.fixed_budget(style) or (wanted if is_allowed else room)
+        correct = tuple(map(bool, self.grade(rollouts))) if self._rows[0].answers else (False,) * len(rollouts)
+        tokens = fmean(len(each.completion.tokens) for each in rollouts)
+        return Candidate(style, budget, correct, tokens, fmean(each.cut_off for each in rollouts)), rollouts
 
-        def fits(tokens: int) -> bool:
-            return tokens <= MOST_BUDGET and prepared.asking(style, tokens).all_fit(everything)
-
+    def _responses(self, style: PromptStyle) -> tuple[list[Rollout], int]:
+        """And the room that they had, which doubles while many need more."""
+        prepared, rows = self.prepared, self._rows
+        is_fixed, room = bool(prepared.fixed_budget(style)), prepared.first_budget(style)
+        while not is_fixed and room > 1 and not self._fits(style, room):
+            room //= 2
         rollouts: dict[int, Rollout] = {}
-        waiting, budget = list(range(len(rows))), first
+        waiting = list(range(len(rows)))
         while True:
-            sampler = prepared.asking(style, budget).sampler(self.policy, as_used=True)
+            sampler = prepared.asking(style, room).sampler(self.policy, as_used=True)
             seeds = [seed_for(prepared.settings.seed, "prompts", row) for row in waiting]
             groups = sampler.groups([rows[row] for row in waiting], seeds, 1, answer=True)
             for row, (rollout,) in zip(waiting, groups, strict=True):
                 rollouts[row] = rollout
                 if self.on_progress is not None:
                     self.on_progress(f"Trying the {style.name} prompt", len(rollouts), len(rows))
-            # A response that goes round in circles would fill any budget.
-            honest = {row: each for row, each in rollouts.items() if not (each.cut_off and _circles(each))}
-            before, waiting = len(waiting), [row for row, each in honest.items() if each.cut_off and not each.unaided]
-            if budget > first and not style.thinks and len(waiting) > before / 2:  # twice the room hardly helped
-                honest = {row: each for row, each in honest.items() if row not in waiting}
-                break
-            if fixed or style.direct or len(waiting) <= (1 - COVERED) * len(rows) or not fits(2 * budget):
-                break
-            budget *= 2
-        lengths = sorted(len(each.completion.tokens) for each in honest.values()) or [0]
-        longest = max(prepared.template.reference_tokens(problem) for problem in rows)
-        wanted = 32 * math.ceil(HEADROOM * max(lengths[math.ceil(COVERED * len(lengths)) - 1], longest) / 32)
-        wanted = max(wanted, LEAST_BUDGET)
-        budget = fixed or (wanted if wanted <= budget or (fits(wanted) and not style.direct) else budget)
-        found = list(rollouts.values())
-        correct = tuple(map(bool, self.grade(found))) if rows[0].answers else (False,) * len(found)
-        tokens, cut_off = fmean(len(each.completion.tokens) for each in found), fmean(each.cut_off for each in found)
-        return Candidate(style, budget, correct, tokens, cut_off), found
+            waiting = [row for row in waiting if needs_room(rollouts[row])]
+            may_grow = not (is_fixed or style.direct) and 2 * room <= most_tried(style.thinks)
+            if not (may_grow and len(waiting) > (1 - COVERED) * len(rows) and self._fits(style, 2 * room)):
+                return list(rollouts.values()), room
+            room *= 2
 
     def _with_examples(self, style: PromptStyle) -> PromptStyle:
         """Solved rows, with answers as varied as can be, and the list of labels if there are few."""
         if style.examples:
             return style
         labels, tried, seen = label_set(self.problems), self._rows, Counter[str]()
-        asked, ranked = {problem.question for problem in tried}, []
+        asked, ranked = {problem.cluster for problem in tried} - {None}, []
         varies = len({problem.system for problem in self.problems}) > 1
         for problem in self._shuffled[len(tried) :]:
             question = f"{problem.system}\n\n{problem.question}" if varies and problem.system else problem.question
             example = question, f"{ANSWER}{problem.answers[0]}{END_ANSWER}" if problem.answers else ""
             is_plain = all(self.prepared.chat.quoted(text) == text for text in example)  # an export could not quote it
-            if problem.answers and is_plain and problem.question not in asked:
+            if problem.answers and is_plain and problem.cluster not in asked:
                 seen[example[1]] += 1
                 ranked.append((seen[example[1]], example))
         examples = [example for _, example in sorted(ranked, key=lambda pair: pair[0])]
@@ -184,14 +190,6 @@ class PromptSearch:
         for count in range(min(LABEL_EXAMPLES if labels else FEWEST_EXAMPLES, len(examples)), 0, -1):
             shown = replace(style, system=system, examples=tuple(examples[:count]))
             is_short = sum(len(text) for example in shown.examples for text in example) <= EXAMPLE_CHARACTERS
-            asking = self.prepared.asking(shown, self.prepared.first_budget(shown))
-            if (is_short or count == 1) and asking.all_fit([*self.problems, *self.others]):
+            if (is_short or count == 1) and self._fits(shown, self.prepared.first_budget(shown)):
                 return shown
         return style
-
-
-def _circles(rollout: Rollout) -> bool:
-    """Its end says little that it has not said before, if need be with other numbers."""
-    text = re.sub(r"\d+", "0", rollout.text).encode(errors="replace")
-    earlier = text[: 2 * len(text) // 3]
-    return len(zlib.compress(text)) - len(zlib.compress(earlier)) < REPETITIVE * (len(text) - len(earlier))

@@ -43,7 +43,9 @@ def export(
     measured = owner if owner and Path(prepared.source.adapter) == owner.adapter.resolve() else None
     if measured and (measured.verdict() or {}).get("adapter_step") == 0:
         last = measured.path / "last-adapter"
-        raise UserError(f"Accuracy fell in this run, so its result is the base model. To export anyway, give {last}.")
+        raise UserError(
+            f"The verdict of this run was 'worse', so its result is the base model. To export anyway, give {last}."
+        )
     if dtype == "auto":  # bf16 has 3 bits fewer, and rounds away more of a small update
         dtype = "bfloat16" if overflows_float16(prepared.source.config.model_type) else "float16"
     if count := len(prepared.template.style.examples):
@@ -65,7 +67,7 @@ def export(
 
 def _write(prepared: Prepared, dtype: torch.dtype, folder: Path) -> None:
     settings, template, tokenizer = prepared.settings, prepared.template, prepared.source.tokenizer
-    tokenizer.chat_template = chat_template(template, prepared.max_new_tokens)
+    tokenizer.chat_template = chat_template(template, prepared.as_saved())
     stops = [*prepared.chat.stop, *sorted(prepared.chat.stops - {*prepared.chat.stop})]
     tokenizer.eos_token = tokenizer.convert_ids_to_tokens(stops[0])  # llama.cpp and vLLM stop at this one
     temperature = template.style.temperature

@@ -46,7 +46,7 @@ def _result(run: RunFolder | None) -> str:
     return (
         f"**{verdict['verdict']}**\n\n"
         f"rlpr-lite trained the adapter on {config['data']['training']:,} rows, for {verdict['adapter_step']} steps. "
-        f"The base and the adapted model were then tested on {verdict['problems']} other questions, {decoding}. "
+        f"The starting and the trained model were then tested on {verdict['problems']} other questions, {decoding}. "
         + f"Answers were graded by {grading}. " * ("difference" in verdict)
         + "The result holds for questions like those, and was measured before merging."
         + "".join(f"\n\n{remark}" for remark in verdict.get("remarks", []))

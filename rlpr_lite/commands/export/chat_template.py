@@ -1,6 +1,7 @@
 """The training prompt as a chat template, so that a bare question is asked as it was in training."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from rlpr_lite.commands.common.inheritance import export_mark
@@ -49,8 +50,8 @@ _PLAIN = """
 _QUESTION, _SYSTEM = "\U0010fffb", "\U0010fffc"  # private-use characters, which stand for Ollama's fields
 
 
-def chat_template(template: Template, max_new_tokens: int) -> str:
-    """It rewrites the messages, and then the model's own template renders them."""
+def chat_template(template: Template, saved: Mapping[str, Any]) -> str:
+    """It rewrites the messages, and then the model's own template renders them. `saved` is for us to read back."""
     chat, style = template.chat, template.style
     turns = [turn for example in style.examples for turn in zip(("user", "assistant"), example, strict=True)]
     values = chat.variables(style.thinks) | {
@@ -61,8 +62,7 @@ def chat_template(template: Template, max_new_tokens: int) -> str:
         "opening": chat.decode(chat.opening),
     }
     lines = [f"{{%- set {name} = {json.dumps(value, ensure_ascii=False)} -%}}\n" for name, value in values.items()]
-    mark = export_mark(style, "chat" if chat.has_turns else "plain", max_new_tokens)
-    return "".join(lines) + _REWRITING + mark + (chat.source if chat.has_turns else _PLAIN)
+    return "".join(lines) + _REWRITING + export_mark(saved) + (chat.source if chat.has_turns else _PLAIN)
 
 
 def modelfile(tokenizer: Any, generation: Any) -> str:

@@ -100,7 +100,11 @@ def _perform(job: Job, processes: ProcessGroup, on_step: OnStep | None, on_progr
         grader.keep_judgements_in(run.path / "judge.sqlite")
         search = PromptSearch(prepared, policy, grade, rows.training, everything, on_progress, can_grade)
         prepared, record = _searched(search, job.record, rivals=bool(rows.verdict))
-        recipe, writer, interrupts = prepared.recipe(policy, **job.constants), RunWriter(run, policy), Interrupts()
+        recipe, writer, interrupts = (
+            prepared.recipe(policy, **job.constants),
+            RunWriter(run, policy, prepared.as_saved()),
+            Interrupts(),
+        )
         record["entailment"] = grader.entailment_model
         record |= _as_settled(prepared, recipe, replace(placement, work=prepared.work(everything, None)))
         stack.enter_context(writer.opened(record, as_lines(rows, job.earlier), settings.track))
@@ -122,7 +126,7 @@ def _searched(search: PromptSearch, record: dict[str, Any], rivals: bool) -> tup
     if not candidates:
         return prepared, dict(record)
     before = best(sorted(candidates, key=lambda each: each.style != prepared.template.style))
-    saved = {"prompt": asdict(before.style), "max_new_tokens": before.max_new_tokens}
+    saved = prepared.asking(before.style, before.max_new_tokens).as_saved()
     return prepared, record | {"before": saved, "prompts": [each.summary for each in candidates]}
 
 
@@ -149,7 +153,7 @@ def _conclude(supervisor: Supervisor, held_out: HeldOut, writer: RunWriter, verd
         chosen = 0
     for remark in verdict.remarks:
         logger.warning(remark)
-    writer.adapter(run.adapter)
+    writer.adapter(run.adapter, None if chosen else held_out.before.as_saved())
     summary = {"adapter_step": chosen, "accuracy_by_step": supervisor.progress.accuracies, "remarks": verdict.remarks}
     writer.verdict(verdict.record | summary | {"verdict": verdict.line}, looks)
     return Run(run.path, verdict.line, verdict.comparison, supervisor.history)

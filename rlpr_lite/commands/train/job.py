@@ -10,14 +10,14 @@ from typing import Any
 
 from rlpr_lite import __version__
 from rlpr_lite.commands.common.prepare import Prepared, prepare
-from rlpr_lite.config import HARDWARE, columns, flag, names_in
+from rlpr_lite.config import HARDWARE, flag, names_in
 from rlpr_lite.errors import UserError
-from rlpr_lite.reader import Source, read_problems
+from rlpr_lite.reader import Source
 from rlpr_lite.records import Problem, PromptStyle
 from rlpr_lite.rewards import parse_mix
 from rlpr_lite.runs.folder import FORMAT_VERSION, RunFolder, default_folder, run_of
 from rlpr_lite.runs.holdout import Rows, divide, divide_as_formerly
-from rlpr_lite.runs.rows import checksum, eval_rows_of, history, restored, saved_rows
+from rlpr_lite.runs.rows import checksum, eval_rows_of, history, read_for, restored, saved_rows
 from rlpr_lite.runs.trackers import tracker_classes
 
 logger = logging.getLogger("rlpr_lite")
@@ -55,14 +55,15 @@ def define(model: str | Path, data: Source, out: str | Path | None, resume: bool
         )
     tracker_classes(options.get("track"))
     needs_answers = any(term.name != "majority" for term in parse_mix(options.get("reward", "probability")))
-    problems = read_problems(data, need_answers=needs_answers, **columns(options))
+    parent, options = run_of(Path(model).expanduser()), dict(options)
+    problems = read_for(parent, data, options, needs_answers)
     same_model = saved is not None and saved["model"] == _name(model)
     revision, style = (saved["revision"], PromptStyle.of(saved["prompt"])) if saved and same_model else (None, None)
     prepared = prepare(model, options, revision, training=True, style=style)
     eval_rows = eval_rows_of(asdict(prepared.settings))
     record: dict[str, Any] = _record(model, prepared) | {"data": {"sha256": checksum(problems, eval_rows or ())}}
     if saved is None:
-        parent = run_of(Path(model).expanduser())
+        prepared.warn_if_exported()
         earlier = history(parent, problems) if parent else Rows()
         rows = divide(
             *_fitting(prepared, problems, eval_rows), prepared.settings.holdout, prepared.settings.seed, earlier

@@ -61,28 +61,28 @@ class HeldOut:
             return Verdict("no held-out rows, so whether the model improved is unknown", {}, [])
         before, after = self._results(rows, "base", self.before), self._results(rows, "trained", self.trained)
         results = [("base", before), ("trained", after)]
+        confidence, start = confidence_at(look), "starting" if self.trained.source.adapter else "untrained"
         if not self.can_grade:
-            record = compare_ungraded(before, after)
+            record = compare_ungraded(before, after, confidence)
             return Verdict(record["verdict"], record, [], None, tuple(results))
-        confidence = confidence_at(look)
         comparison = compare(before, after, confidence)
         if comparison.outcome == "better" and self.before.template.style != self.trained.template.style:
             # A few rows chose the best prompt. If they chose badly, that is no gain from training.
             own = compare(self._results(rows, "base", self.trained), after, confidence)
             if own.difference.low <= 0:
-                comparison = replace(comparison, rival=f"the untrained model with our prompt ({own.base.accuracy:.0%})")
+                comparison = replace(comparison, rival=f"the {start} model with our prompt ({own.base.accuracy:.0%})")
         record = comparison.as_dict() | {
             "prompt_before": prompt,
             "temperature": self.trained.template.style.temperature,
         }
-        remarks = list(_remarks(comparison))
+        remarks = list(_remarks(comparison, prompt))
         if (samples := self.trained.settings.samples or 1) > 1:
             sides = ("base", self.before), ("trained", self.trained)
             results += [(f"{side}-sampled", self._results(rows, side, asked, samples)) for side, asked in sides]
             sampled = compare(results[2][1], results[3][1], confidence)
             record["sampled"] = sampled.as_dict()
             remarks.append(f"With {samples} samples at temperature {self.trained.settings.temperature}: {sampled}.")
-        line = "held-out " + comparison.verdict_with(f", against the untrained model's best prompt ({prompt})")
+        line = "held-out " + comparison.verdict_with(f", against the {start} model's best prompt ({prompt})")
         return Verdict(line, record, remarks, comparison, tuple(results))
 
     def _sized(self, responses: int) -> list[Problem]:
@@ -104,6 +104,7 @@ class HeldOut:
     def _results(self, rows: Sequence[Problem], side: str, asked: Prepared, samples: int = 1) -> list[Result]:
         problems = {str(number): problem for number, problem in enumerate(rows, 1)}
         sampler, label = asked.sampler(self.policy, samples == 1), {"model": side} | asked.conditions(samples == 1)
+        label["best_before"] = self.before.template.style.name
         results = []
         with self.policy.as_started() if side == "base" else nullcontext():
             for result in measure(sampler, self.grade, problems, samples, label, score=not self.can_grade):
@@ -113,8 +114,14 @@ class HeldOut:
         return results
 
 
-def _remarks(comparison: Comparison) -> Iterator[str]:
+def _remarks(comparison: Comparison, prompt: str) -> Iterator[str]:
     if comparison.outcome == "worse":
-        yield "Accuracy fell, so adapter/ leaves the model as it was. The trained one is last-adapter/."
-    elif comparison.outcome not in ("better", "too few rows to tell"):
+        yield (
+            f"The model does better as it was, with the {prompt} prompt, so that is what adapter/ gives. "
+            "The trained one is last-adapter/."
+        )
+    elif comparison.outcome == "too few rows to tell":
+        rows, groups = comparison.base.problems, comparison.clusters
+        yield f"The {rows} rows are {groups} independent groups. For more, raise --holdout or add --eval-data."
+    elif comparison.outcome != "better":
         yield "Training has not been shown to help. Try a larger model, or more --minutes if accuracy was rising."
