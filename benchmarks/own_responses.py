@@ -63,6 +63,7 @@ def main():
     parser.add_argument("labels")
     parser.add_argument("numbers")
     parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--kinds", nargs="+", default=["word", "label", "letter", "number"])
     parser.add_argument("--questions", type=int, default=64)
     parser.add_argument("--samples", type=int, default=6)
     parser.add_argument("--out", type=Path, help="a file for the responses")
@@ -74,7 +75,8 @@ def main():
     print("|---" * 10 + "|")
     for model in options.models:
         policy = None
-        for kind, (rows, instruction) in kinds(options).items():
+        for kind in options.kinds:
+            rows, instruction = kinds(options)[kind]
             prepared = prepare(model, {"instruction": instruction, "max_new_tokens": 256})
             policy = policy or prepared.load(prepared.placed())
             others, rows = rows[:OTHER_ROWS], rows[OTHER_ROWS:]

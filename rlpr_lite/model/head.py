@@ -1,6 +1,7 @@
 """From logits to what training needs, a few rows at a time: tokens × vocabulary is never held."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -63,6 +64,10 @@ def pick(logits: Tensor, uniforms: Tensor, inverse_temperature: Tensor | float) 
     First a block of the vocabulary, then a token in it: two short cumulative sums in place of one
     long one, which is slow and loses rare tokens to rounding.
     """
+    if len(logits) > (size := _rows_at_once(logits)):
+        parts = map(pick, logits.split(size), uniforms.split(size), itertools.repeat(inverse_temperature))
+        tokens, log_probs = map(torch.cat, zip(*parts, strict=True))
+        return tokens, log_probs
     probabilities = logits.to(torch.float32, copy=True).mul_(inverse_temperature).softmax(-1)
     if spare := -logits.shape[-1] % _BLOCK:
         probabilities = F.pad(probabilities, (0, spare))
@@ -73,6 +78,11 @@ def pick(logits: Tensor, uniforms: Tensor, inverse_temperature: Tensor | float) 
     return block * _BLOCK + offset, inside.gather(1, offset).log()
 
 
+def _rows_at_once(logits: Tensor) -> int:
+    """On a CPU, as many as stay in its cache."""
+    return max(_CPU_CACHE_ELEMENTS // logits.shape[1], 1) if logits.device.type == "cpu" else len(logits)
+
+
 def _invert(weights: Tensor, uniform: Tensor) -> Tensor:
     cumulative = weights.cumsum(-1)
     return (cumulative[:, :-1] <= uniform * cumulative[:, -1:]).sum(-1, keepdim=True)
@@ -80,7 +90,7 @@ def _invert(weights: Tensor, uniform: Tensor) -> Tensor:
 
 def _distributions(logits: Tensor, temperature: float) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Rows, and their log-probabilities, probabilities and entropy in fp32. The next part overwrites them."""
-    size = max(_CPU_CACHE_ELEMENTS // logits.shape[1], 1) if logits.device.type == "cpu" else len(logits)
+    size = _rows_at_once(logits)
     buffers = logits.new_empty(2, min(size, len(logits)), logits.shape[1], dtype=torch.float32)
     for start in range(0, len(logits), size):
         rows = slice(start, start + size)
