@@ -4,14 +4,15 @@ import difflib
 import math
 import os
 import tomllib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar, cast, get_args, get_origin
 
 from rlpr_lite.errors import UserError
 
 EVERYDAY, METHOD, EVIDENCE, DATA, HARDWARE = "Everyday", "Method", "Evidence", "Data", "Hardware"
+CHOICE_ANSWERS = ("letter", "text", "from-0", "from-1")
 T = TypeVar("T")
 
 
@@ -82,9 +83,23 @@ class Settings:
 
     question_column: str | None = setting(None, DATA, "The column of questions, if its name is unusual.")
     answer_column: str | None = setting(None, DATA, "The column of answers, if its name is unusual.")
+    context_column: Sequence[str] | None = setting(None, DATA, "A column to put before the question; repeat for more.")
+    choices_column: Sequence[str] | None = setting(None, DATA, "The column of options, or repeat it for each.")
+    reasoning_column: str | None = setting(None, DATA, "The column of worked solutions, if its name is unusual.")
+    ignore_column: Sequence[str] | None = setting(
+        None, DATA, "A column that the model does not need, though reward functions get it; repeat for more."
+    )
     group_column: str | None = setting(None, DATA, "Rows with one value here are held out together, or not at all.")
+    choice_answers: str | None = setting(
+        None, DATA, "How an answer names its option, where that is unclear.", choices=CHOICE_ANSWERS
+    )
+    list_answers: str | None = setting(
+        None, DATA, "Whether any item of a listed answer is right, or all are needed.", choices=("any", "all")
+    )
+    header: bool | None = setting(None, DATA, "Whether a table names its columns. If not, they are 1, 2 and so on.")
     split: str | None = setting(None, DATA, "The split of a hub or saved dataset.")
     subset: str | None = setting(None, DATA, "The configuration of a hub dataset, or the Excel sheet.")
+    legacy_reader: bool | None = setting(None, DATA, "Read data by the rules of earlier releases, as their runs do.")
 
     device: str = setting("auto", HARDWARE, "Where to run.", choices=("auto", "cuda", "mps", "cpu"))
     dtype: str = setting(
@@ -98,7 +113,15 @@ class Settings:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            _validate(spec, getattr(self, spec.name))
+            value = getattr(self, spec.name)
+            if is_repeatable(spec) and value is not None:
+                # A list, as config.json gives it back, so that a resumed run finds it unchanged.
+                items = list(value) if isinstance(value, list | tuple) else [value]
+                object.__setattr__(self, spec.name, items or None)
+            else:
+                items = [value]
+            for item in items:
+                _validate(spec, item)
         if self.judge_url and not self.judge:
             raise UserError("--judge-url needs the name of the server's model. Add --judge NAME.")
 
@@ -204,8 +227,8 @@ def given(options: Mapping[str, Any], allowed: Collection[str], file: str | Path
     for name, value in options.items():
         if value is not None:
             values[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    Settings(**values)
-    return values
+    checked = Settings(**values)
+    return {name: getattr(checked, name) for name in values}
 
 
 def _read_toml(file: str | Path | None) -> dict[str, Any]:
@@ -230,10 +253,14 @@ def value_type(spec: Field[Any]) -> type:
     return (get_args(spec.type) or (spec.type,))[0]
 
 
+def is_repeatable(spec: Field[Any]) -> bool:
+    return get_origin(value_type(spec)) is Sequence
+
+
 def _validate(spec: Field[Any], value: Any) -> None:
     if value is None and spec.default is None:
         return
-    kind, limits = value_type(spec), spec.metadata
+    kind, limits = str if is_repeatable(spec) else value_type(spec), spec.metadata
     if not isinstance(value, (int, float) if kind is float else kind) or isinstance(value, bool) != (kind is bool):
         need = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}[kind]
     elif kind is float and not math.isfinite(cast(float, value)):

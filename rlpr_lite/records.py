@@ -17,6 +17,7 @@ class Problem:
     extra: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the row's other columns
     group: str | None = field(default=None, compare=False)  # rows with one value stay on one side of a split
     cluster: int | None = field(default=None, compare=False)  # rows that give each other away share one
+    reasoning: str | None = field(default=None, compare=False)  # a worked solution, without its final answer's marker
 
 
 Tokens = tuple[int, ...]

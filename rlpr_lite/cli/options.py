@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rlpr_lite.config import ALL, Settings, flag, given, help_text, value_type
+from rlpr_lite.config import ALL, Settings, flag, given, help_text, is_repeatable, value_type
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A hub name, or a model, adapter or run folder.")]
 Data = Annotated[list[str], typer.Argument(metavar="DATA...", help="Files, a saved dataset or a hub name.")]
@@ -31,7 +31,7 @@ def with_settings(names: Collection[str], **own_defaults: str) -> Callable[[Comm
 
 
 def _parameter(spec: Field[Any], own_default: str | None) -> inspect.Parameter:
-    kind, name = value_type(spec), flag(spec.name)
+    kind, name = list[str] if is_repeatable(spec) else value_type(spec), flag(spec.name)
     option = typer.Option(
         f"{name}/--no-{name[2:]}" if kind is bool else name,
         help=help_text(spec),

@@ -1,5 +1,6 @@
 """The user's data → problems: sources → tables of rows → problems. Never imports torch."""
 
+from collections.abc import Sequence
 from typing import cast
 
 from rlpr_lite.reader.problems import to_problems
@@ -15,9 +16,17 @@ def read_problems(
     *,
     question_column: str | None = None,
     answer_column: str | None = None,
+    context_column: str | Sequence[str] | None = None,
+    choices_column: str | Sequence[str] | None = None,
+    reasoning_column: str | None = None,
+    ignore_column: str | Sequence[str] | None = None,
     group_column: str | None = None,
+    choice_answers: str | None = None,
+    list_answers: str | None = None,
+    header: bool | None = None,
     split: str | None = None,
     subset: str | None = None,
+    legacy_reader: bool | None = None,
     need_answers: bool = True,
     need_group: bool = True,
     keep_every_row: bool = False,
