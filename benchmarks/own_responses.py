@@ -24,7 +24,6 @@ from rlpr_lite.commands.common.prompt_search import PromptSearch, best
 from rlpr_lite.commands.common.quality import reward_quality
 from rlpr_lite.evaluation.matching import marked_answer, matches
 from rlpr_lite.evaluation.spellings import spellings
-from rlpr_lite.recipe import Recipe
 from rlpr_lite.rewards import rule
 
 MODELS = ["ibm-granite/granite-4.0-350m", "HuggingFaceTB/SmolLM2-360M-Instruct"]
@@ -80,7 +79,7 @@ def main():
             prepared = prepare(model, {"instruction": instruction, "max_new_tokens": 256})
             policy = policy or prepared.load(prepared.placed())
             others, rows = rows[:OTHER_ROWS], rows[OTHER_ROWS:]
-            _, tried = PromptSearch(prepared, policy, rule, others).settled(training=False)
+            _, tried = PromptSearch(prepared, policy, rule, others).settled()
             style = best([each for each in tried if not each.style.direct]).style
             sampler = prepared.asking(style, 256).sampler(policy)
             groups = sampler.groups(rows, range(len(rows)), options.samples, sampler.baselines(rows), answer=False)
@@ -92,7 +91,7 @@ def main():
                         figures = {"right": right, "r": each.r, "r_base": each.r_base, "format": each.well_formed}
                         print(json.dumps({"model": model, "kind": kind} | facts | figures), file=file)
             graded = [row for row in graded if row[2] is not None]
-            quality = reward_quality(prepared.settings.part(Recipe, lr=0.0), graded)
+            quality = reward_quality(prepared.recipe(), graded)
             right, wrong = ([each.r for each, _, own in graded if own == wanted] for wanted in (True, False))
             cells = [Path(model).name, kind, style.name, len(right), len(wrong), f"{median(right):.2f}"]
             cells += [

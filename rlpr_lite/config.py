@@ -13,6 +13,8 @@ from rlpr_lite.errors import UserError
 
 EVERYDAY, METHOD, EVIDENCE, DATA, HARDWARE = "Everyday", "Method", "Evidence", "Data", "Hardware"
 CHOICE_ANSWERS = ("letter", "text", "from-0", "from-1")
+METHOD_NAMES = {"rlpr": "RLPR", "sft": "fine-tuning", "paper": "the paper's RLPR", "dr-grpo": "Dr. GRPO"}
+RECIPES = ("default", *METHOD_NAMES)
 T = TypeVar("T")
 
 
@@ -34,20 +36,20 @@ class Settings:
     )
     seed: int = setting(0, EVERYDAY, "Fixes the split, the order of rows, and every sample.", least=0, most=2**63 - 1)
 
-    recipe: str = setting("default", METHOD, "The set of defaults to start from.", choices=("default", "paper"))
+    recipe: str = setting("default", METHOD, "How to train; default tries which of rlpr and sft pays.", choices=RECIPES)
     reward: str = setting(
         "probability",
         METHOD,
         "probability, likelihood, rule, judge, majority, FILE.py:FUNCTION, or a mix like rule=1,probability=0.5.",
     )
-    prompts_per_step: int = setting(4, METHOD, "Groups in a step.", least=1)
-    group_size: int = setting(8, METHOD, "Responses to each prompt.", least=2)
+    prompts_per_step: int = setting(8, METHOD, "Groups in a step.", least=1)
+    group_size: int = setting(4, METHOD, "Responses to each prompt.", least=2)
     temperature: float = setting(0.8, METHOD, "Sampling temperature; 0 is greedy, for evaluation only.", least=0)
     lr: float | None = setting(None, METHOD, "The highest learning rate; 1/300 of a typical weight.", above=0)
     warmup_steps: int = setting(0, METHOD, "Steps over which the learning rate rises.", least=0)
     decay_from_step: int = setting(16, METHOD, "After this step the rate falls as 1/√step; 0 for never.", least=0)
     rank: int = setting(16, METHOD, "Rank of a new LoRA adapter.", least=1)
-    updates_per_step: int = setting(1, METHOD, "Optimiser updates that share out a step's groups.", least=1)
+    updates_per_step: int = setting(4, METHOD, "Optimiser updates that share out a step's groups.", least=1)
     entropy_bonus: float = setting(0.001, METHOD, "Weight of the mean token entropy.", least=0)
     geometric: bool = setting(True, METHOD, "r is the answer's probability per word, not the mean over its tokens.")
     debias: bool = setting(True, METHOD, "Subtract r′, the reference's probability with no reasoning.")
@@ -57,13 +59,15 @@ class Settings:
     filter_from_step: int = setting(1, METHOD, "The first step at which the threshold applies.", least=1)
     refills: int = setting(0, METHOD, "Most further rounds of sampling to replace dropped groups.", least=0)
     close: bool = setting(True, METHOD, "Score a response with no answer tag by closing it; else its r is 0.")
-    closing_weight: float = setting(0.3, METHOD, "Weight of teaching the answer tags and the stop.", least=0)
-    reference_weight: float = setting(0.1, METHOD, "Weight of teaching the reference after good reasoning.", least=0)
+    closing_weight: float = setting(1.0, METHOD, "Weight of teaching the answer tags and the stop.", least=0)
+    reference_weight: float = setting(1.0, METHOD, "Weight of teaching the reference after good reasoning.", least=0)
+    replays: int = setting(8, METHOD, "Earlier solutions that a step teaches again.", least=0)
+    retries: int = setting(2, METHOD, "More tries at an unsolved question, each after a solved example.", least=0)
     template: str = setting(
         "auto",
         METHOD,
         "How the model is asked; auto is a run's own prompt, or the best of a few that are tried.",
-        choices=("auto", "bare", "nothink", "think", "think-user", "answer", "examples"),
+        choices=("auto", "bare", "nothink", "think", "think-user", "answer", "examples", "worked"),
     )
     prompt_format: str = setting(
         "auto",
@@ -184,21 +188,27 @@ EVAL_OPTIONS = (
 )
 ASK_OPTIONS = (*MODEL_OPTIONS, "max_new_tokens", "temperature", "seed")
 
-_PAPER = {
+_PLAIN_GRPO = {
     "prompts_per_step": 16,
+    "group_size": 8,
+    "temperature": 1.0,
+    "decay_from_step": 0,
+    "min_r": 0.0,
+    "closing_weight": 0.0,
+    "reference_weight": 0.0,
+    "replays": 0,
+    "retries": 0,
+}
+_DR_GRPO = _PLAIN_GRPO | {"reward": "rule", "updates_per_step": 1, "filter": False, "entropy_bonus": 0.0}
+_PAPER = _PLAIN_GRPO | {
     "max_new_tokens": 3072,
     "lr": 5e-5,
-    "decay_from_step": 0,
     "filter_from_step": 11,
     "refills": 3,
-    "min_r": 0.0,
     "geometric": False,
     "updates_per_step": 4,
     "close": False,
-    "closing_weight": 0.0,
-    "reference_weight": 0.0,
     "template": "think",
-    "temperature": 1.0,
     "filter_beta": 0.5,
 }
 _PAPER_BY_FAMILY = {
@@ -209,7 +219,7 @@ _PAPER_BY_FAMILY = {
 
 def resolve(options: Mapping[str, Any], family: str, context_length: int | None) -> Settings:
     """The user's options, over the recipe's defaults for this model."""
-    defaults: dict[str, Any] = {}
+    defaults: dict[str, Any] = dict(_DR_GRPO) if options.get("recipe") == "dr-grpo" else {}
     if options.get("recipe") == "paper":
         defaults |= _PAPER | next((own for name, own in _PAPER_BY_FAMILY.items() if family.startswith(name)), {})
         defaults["max_new_tokens"] = min(defaults["max_new_tokens"], (context_length or 2**31) // 2)

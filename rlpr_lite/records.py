@@ -21,6 +21,7 @@ class Problem:
 
 
 Tokens = tuple[int, ...]
+Turns = tuple[tuple[str, str], ...]  # earlier ones: a question and its response
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class PromptStyle:
     system: str = ""  # follows the row's own system message
     instruction: str = ""  # the user's, which follows the question
     request: str = ""  # ours, which follows that
-    examples: tuple[tuple[str, str], ...] = ()  # earlier turns: a question and its response
+    examples: Turns = ()
     thinks: bool = False  # in think tags
     direct: bool = False  # it asks for no reasoning
     temperature: float = 0.0  # in use, as opposed to training
@@ -89,6 +90,21 @@ class Splice:
     ending: Tokens  # closes the answer and the turn
     frames: tuple[tuple[Spelling, ...], ...]  # what is scored: its spellings after each way of opening it
     words: int
+
+
+class Demonstration(NamedTuple):
+    """A whole response to teach: reasoning, if there is any, and the reference after it."""
+
+    prompt: Tokens
+    splice: Splice
+
+    @property
+    def reasoning(self) -> Tokens:
+        return self.splice.context[len(self.prompt) :]
+
+    @property
+    def response(self) -> Tokens:
+        return self.reasoning + self.splice.opening + self.splice.reference + self.splice.ending
 
 
 class Pooled(NamedTuple):
@@ -167,6 +183,11 @@ class Group:
     def problem(self) -> Problem:
         return self.rollouts[0].problem
 
+    @property
+    def ranked(self) -> list[Rollout]:
+        """From the highest reward down."""
+        return [each for each, _ in sorted(zip(self.rollouts, self.rewards, strict=True), key=lambda pair: -pair[1])]
+
 
 @dataclass(frozen=True)
 class Example:
@@ -183,6 +204,5 @@ class Batch:
     """The examples of one update."""
 
     examples: list[Example]
-    tokens: int  # sampled ones, by which the loss is divided
+    tokens: int  # by which the loss is divided
     on_policy: bool  # the weights have not moved since the sampling
-    unsampled_rows: int = 0

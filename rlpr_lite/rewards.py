@@ -30,7 +30,6 @@ def pooling(mix: str, geometric: bool) -> str:
 
 def probability(recipe: Recipe, rollout: Rollout) -> float:
     lift = min(max(rollout.r - rollout.r_base * recipe.debias, 0.0), 1.0)
-    lift *= recipe.cut_off_share if rollout.cut_off and not rollout.tagged else 1
     total = (1 - recipe.format_weight) * lift + recipe.format_weight * rollout.well_formed
     return total - repeats_itself(rollout.text, recipe.repeated_words, recipe.repeats)
 

@@ -18,7 +18,19 @@ from rlpr_lite.evaluation.matching import extract_answer, marked_answer, without
 from rlpr_lite.model.engine import Reading, Watch, Wave
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.model.splice import ANSWER, END_ANSWER
-from rlpr_lite.records import Completion, Pooled, Problem, Reference, Request, Rollout, Span, Spelling, Splice, Tokens
+from rlpr_lite.records import (
+    Completion,
+    Pooled,
+    Problem,
+    Reference,
+    Request,
+    Rollout,
+    Span,
+    Spelling,
+    Splice,
+    Tokens,
+    Turns,
+)
 from rlpr_lite.template import Template
 
 CLOSING_TOKENS = 48  # room for an opening and an ending, even a byte at a time
@@ -78,26 +90,32 @@ class Sampler:
         self,
         problems: Sequence[Problem],
         seeds: Sequence[int],
-        size: int,
+        size: int | Sequence[int],
         baselines: Sequence[Pooled] = (),
         *,
         answer: bool,
+        shown: Sequence[Turns] = (),
         watch: Watch | None = None,
     ) -> Iterator[list[Rollout]]:
         """`size` rollouts a problem, in order. Given `baselines`, the references are scored too.
 
         With `answer`, a response that gives none is closed, and the model is asked for one.
+        `shown` has solved examples to put before each problem.
         """
-        rows, budget = [], self._budget
-        for problem, seed in zip(problems, seeds, strict=True):
-            prompt, room = self._template.prompt(problem), self._template.reference_tokens(problem) + ANSWER_TOKENS
-            rows += [_Row(problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(size)]
+        rows, budget, sizes = [], self._budget, [size] * len(problems) if isinstance(size, int) else size
+        for problem, seed, count, turns in zip(problems, seeds, sizes, shown or [()] * len(sizes), strict=True):
+            prompt, room = self._template.prompt(problem, turns), self._answer_room(problem)
+            rows += [_Row(problem, Request(prompt, budget, seed_for(seed, sample)), room) for sample in range(count)]
         room = budget + CLOSING_TOKENS + max((row.answer_room for row in rows), default=0)
         length = room + max((len(row.request.context) for row in rows), default=0)
         wave = partial(self._wave, room=room, score=bool(baselines), answer=answer, watch=watch)
         rollouts = iter(self._policy.in_waves(wave, rows, length))
-        for own in baselines or repeat(None, len(problems)):
-            yield [replace(rollout, baseline=own) for rollout in islice(rollouts, size)]
+        for count, own in zip(sizes, baselines or repeat(None, len(problems)), strict=True):
+            yield [replace(rollout, baseline=own) for rollout in islice(rollouts, count)]
+
+    def fits(self, problem: Problem, shown: Turns) -> bool:
+        room = self._budget + CLOSING_TOKENS + self._answer_room(problem)
+        return len(self._template.prompt(problem, shown)) + room <= self._policy.context_length
 
     def baselines(self, problems: Sequence[Problem]) -> list[Pooled]:
         """r′, for the best of each problem's answers."""
@@ -139,6 +157,9 @@ class Sampler:
         if not (rollout.tagged or self._close):
             return []
         return self._template.splices(rollout.problem, rollout.prompt, rollout.completion.tokens)
+
+    def _answer_room(self, problem: Problem) -> int:
+        return self._template.reference_tokens(problem) + ANSWER_TOKENS
 
     def _wave(self, rows: Sequence[_Row], room: int, score: bool, answer: bool, watch: Watch | None) -> list[Rollout]:
         stops = self._template.chat.stops

@@ -5,36 +5,39 @@ import re
 from rlpr_lite.evaluation.matching import without_mentions
 from rlpr_lite.model.chat import END_THINK, THINK, Chat
 from rlpr_lite.model.splice import ANSWER, END_ANSWER, joined, spaced
-from rlpr_lite.records import Problem, PromptStyle, Splice, Tokens
+from rlpr_lite.records import Demonstration, Problem, PromptStyle, Splice, Tokens, Turns
 
 NEXT_QUESTION = "\nQuestion:"  # a base model often goes on to one of its own making
 
 _IN_TAGS = f"only the final answer between {ANSWER} and {END_ANSWER}."
+_ASK_FOR_STEPS = f"Reason step by step, then give {_IN_TAGS}"
 _ASK_TO_THINK = f"First work the problem out between {THINK} and {END_THINK}. Then give {_IN_TAGS}"
 STYLES = {
     style.name: style
     for style in (
         PromptStyle("bare"),
-        PromptStyle("nothink", request=f"Reason step by step, then give {_IN_TAGS}"),
+        PromptStyle("nothink", request=_ASK_FOR_STEPS),
         PromptStyle("think", system=_ASK_TO_THINK, thinks=True),
         PromptStyle("think-user", request=_ASK_TO_THINK, thinks=True),
         PromptStyle("answer", request=f"Do not explain. Give {_IN_TAGS}", direct=True),
         PromptStyle("examples", direct=True),
+        PromptStyle("worked"),
     )
 }
+SHOWS_ROWS = ("examples", "worked")
 
 
 class Template:
     def __init__(self, chat: Chat, style: PromptStyle) -> None:
         self.chat, self.style, self._lead = chat, style, chat.lead(style.thinks)
 
-    def prompt(self, problem: Problem) -> Tokens:
+    def prompt(self, problem: Problem, shown: Turns = ()) -> Tokens:
         chat, style, asked = self.chat, self.style, f"{problem.system}{problem.question}"
         own_system, *requests = (
             text * (text not in asked) for text in (style.system, style.instruction, style.request)
         )
         system = _paragraphs(chat.quoted(problem.system or ""), own_system)
-        turns = [chat.quoted(text) for example in style.examples for text in example]
+        turns = [chat.quoted(text) for example in style.examples + shown for text in example]
         turns.append(_paragraphs(chat.quoted(problem.question), chat.quoted(requests[0]), requests[1]))
         if not chat.has_turns:
             parts = [f" {text}\n\n" if i % 2 else f"Question: {text}\n\nSolution:" for i, text in enumerate(turns)]
@@ -94,9 +97,21 @@ class Template:
         cued = self.closing(prompt, response, self.style.cue)[1]
         return [joined(self.chat, context, opening, cued, answer, problem) for answer in problem.answers]
 
-    def direct(self, problem: Problem, answer: int = 0) -> Splice:
-        """One of the accepted answers, with no reasoning."""
-        return self.splices(problem, self.prompt(problem))[answer]
+    def demonstration(self, problem: Problem, response: Tokens = (), answer: int = 0) -> Demonstration:
+        """A response's reasoning, and then one of the accepted answers."""
+        prompt = self.prompt(problem)
+        return Demonstration(prompt, self.splices(problem, prompt, response)[answer])
+
+    def worked(self, problem: Problem) -> Tokens:
+        """The row's own worked solution as the start of a response, if it has one and the prompt asks for it."""
+        if not (problem.reasoning and problem.answers) or self.style.direct:
+            return ()
+        opening = f"{THINK}\n" if self.style.thinks and not self._lead else "" if self.chat.has_turns else " "
+        return self.response_tokens(opening + problem.reasoning)
+
+    def as_turn(self, problem: Problem, demonstration: Demonstration) -> tuple[str, str]:
+        """To show before another question. Chat templates drop earlier thinking, so it loses its marks."""
+        return problem.question, re.sub(f"{THINK}|{END_THINK}", "", self.text(demonstration.response)).strip()
 
     def _written(self, tokens: Tokens) -> str:
         text = self.chat.decode(self._without_stop(tokens))

@@ -5,7 +5,7 @@ import pytest
 import tiny
 
 import rlpr_lite
-from rlpr_lite.evaluation.advice import DataFacts, Trial, outlook, remarks
+from rlpr_lite.evaluation.advice import DataFacts, Prospect, Trial, outlook, remarks
 from rlpr_lite.evaluation.results import Summary
 
 DATA = DataFacts(rows=500, reference_tokens=(2, 5), duplicates=0, given_away=0.0, commonest_answer=0.02)
@@ -29,16 +29,35 @@ def trial(accuracy=0.3, cut_off=0.1, **changes):
     ],
 )
 def test_outlook(found, expected):
-    assert outlook(found, DATA)[0] == expected
+    assert outlook(found, DATA, Prospect())[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("prospect", "expected", "words"),
+    [
+        (Prospect("sft", ("examples", 0.36), 0.6), "likely", "fine-tuning gets 60%"),
+        (Prospect("sft", ("examples", 0.5), 0.4), "uncertain", "fine-tuning gets 40%"),
+        (Prospect("rlpr", ("worked", 0.5), 0.05), "likely", "your worked solutions"),
+        (Prospect("rlpr", ("worked", 1.0), 0.05), "unlikely", "The prompt is enough"),
+    ],
+)
+def test_a_model_that_solves_nothing_unaided(prospect, expected, words):
+    found, reason = outlook(trial(0.0), DATA, prospect)
+    assert found == expected and words in reason
+
+
+def test_worked_solutions_are_asked_for_where_little_is_solved():
+    cases = (DATA, Prospect()), (replace(DATA, worked=3), Prospect()), (DATA, Prospect("sft"))
+    assert ["named reasoning" in "".join(remarks(trial(0.02), *case)) for case in cases] == [True, False, False]
 
 
 def test_picking_answers_out_can_be_taught_from_nothing():
-    assert outlook(trial(0.0), replace(DATA, given_away=1.0))[0] == "uncertain"
+    assert outlook(trial(0.0), replace(DATA, given_away=1.0), Prospect())[0] == "uncertain"
 
 
 def test_remarks_come_only_where_they_apply():
-    assert not list(remarks(trial(), DATA))
-    assert len(list(remarks(trial(cut_off=0.9), DataFacts(50, (40, 90), 10, 0.5, 0.1)))) == 5
+    assert not list(remarks(trial(), DATA, Prospect()))
+    assert len(list(remarks(trial(cut_off=0.9), DataFacts(50, (40, 90), 10, 0.5, 0.1), Prospect()))) == 5
 
 
 def test_check_reports_the_data_and_the_command_to_run(tiny_model, tmp_path):

@@ -20,7 +20,7 @@ def imports():
     return found
 
 
-METHOD = ["template", "rollout", "rewards", "recipe", "grpo", "loop"]
+METHOD = ["template", "rollout", "rewards", "recipe", "replay", "grpo", "loop"]
 
 
 def test_imports_run_one_way():

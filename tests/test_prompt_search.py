@@ -9,7 +9,7 @@ import tiny
 import rlpr_lite
 from rlpr_lite import Problem, UserError
 from rlpr_lite.commands.common.prepare import Prepared, prepare
-from rlpr_lite.commands.common.prompt_search import Candidate, PromptSearch, best_for_training
+from rlpr_lite.commands.common.prompt_search import PromptSearch
 from rlpr_lite.records import Completion
 from rlpr_lite.rewards import rule
 from rlpr_lite.rollout import Sampler
@@ -24,7 +24,7 @@ LABELLED = [Problem(f"Message {n}", (("lost_card", "refund", "top_up")[n % 3],))
 def search(tiny_model, monkeypatch):
     """Of a model that writes what `write(style, problem)` gives, cut off at the budget."""
 
-    def settled(write, problems=PROBLEMS, **options):
+    def settled(write, problems=PROBLEMS, method="rlpr", **options):
         class Scripted:
             def __init__(self, prepared, *_, **__):
                 self.template, self.budget = prepared.template, prepared.max_new_tokens
@@ -40,7 +40,7 @@ def search(tiny_model, monkeypatch):
         monkeypatch.setattr(Prepared, "sampler", lambda *arguments, **named: Scripted(*arguments, **named))
         model = tiny_model(max_position_embeddings=8192)
         return PromptSearch(prepare(model, options, training=True), tiny.sampler(model).policy, rule, problems).settled(
-            True
+            method
         )
 
     return settled
@@ -57,7 +57,9 @@ def varied(tokens):
 
 @pytest.mark.parametrize("name", ["bare", "nothink", "answer", "examples"])
 def test_the_prompt_that_suits_the_model_is_chosen(search, name):
-    prepared, tried = search(lambda style, problem: tagged(problem, style.name == name))
+    prepared, tried = search(
+        lambda style, problem: tagged(problem, style.name == name), method="sft" if STYLES[name].direct else "rlpr"
+    )
     assert prepared.template.style.name == name.replace("examples", "answer")  # fine-tuning needs none
     assert {each.style.name: each.accuracy for each in tried} == {
         "bare": 0,
@@ -67,13 +69,18 @@ def test_the_prompt_that_suits_the_model_is_chosen(search, name):
     } | {name: 1}
 
 
-@pytest.mark.parametrize(
-    ("reasoning", "direct", "chosen"), [(16, 18, "bare"), (10, 26, "answer"), (2, 2, "answer"), (3, 1, "bare")]
-)
-def test_training_takes_a_direct_prompt_only_where_reasoning_has_little_to_offer(reasoning, direct, chosen):
-    rights = {"bare": reasoning, "answer": direct}
-    tried = [Candidate(STYLES[name], 64, tuple(n < right for n in range(32)), 9, 0) for name, right in rights.items()]
-    assert best_for_training(tried).style.name == chosen
+@pytest.mark.parametrize(("count", "tuned"), [(3, "answer"), (60, "nothink")])
+def test_worked_solutions_make_a_rival_prompt_that_is_not_trained_with(search, count, tuned):
+    rows = [replace(row, reasoning=varied(300)) if n < count else row for n, row in enumerate(PROBLEMS)]
+    asked = set()
+    prepared, tried = search(lambda style, row: asked.add(row.question) or tagged(row, style.name == "worked"), rows)
+    (worked,) = (each for each in tried if each.accuracy)
+    assert len(worked.style.examples) == min(count, 4) and asked.isdisjoint(dict(worked.style.examples))
+    assert all(response.startswith(varied(300) + "\n\n<answer>") for _, response in worked.style.examples)
+    assert prepared.template.style.name == "nothink" and prepared.max_new_tokens > 300
+    assert search(lambda _, row: tagged(row), rows, "sft")[0].template.style.name == tuned
+    with pytest.raises(UserError, match="worked solution"):
+        search(None, template="worked")
 
 
 def test_a_given_template_is_kept_and_with_a_given_budget_nothing_is_tried(search):
@@ -145,10 +152,8 @@ def test_eval_takes_no_examples_from_its_own_rows(tiny_model):
         rlpr_lite.eval(tiny_model(), PROBLEMS, template="examples")
 
 
-@pytest.mark.parametrize("options", [{"reward": "rule"}, {"reference_weight": 0}])
-def test_a_recipe_that_cannot_fine_tune_keeps_its_reasoning(search, options):
-    prepared, _ = search(lambda style, problem: tagged(problem, style.direct), **options)
-    assert not prepared.template.style.direct
+def test_rlpr_keeps_its_reasoning(search):
+    assert not search(lambda style, problem: tagged(problem, style.direct))[0].template.style.direct
 
 
 def test_no_prompt_that_is_tried_runs_past_the_context(train, tiny_model):

@@ -181,7 +181,7 @@ def test_an_answer_is_scored_in_its_plain_spellings_in_tags_and_in_a_box(questio
 def test_the_frame_of_earlier_runs_has_one_spelling_between_spaces():
     template, tokenizer = made(frame="spaced")
     assert scored_texts(template, Problem("?", ("three",))) == [{"<answer> three"}]
-    assert tokenizer.decode(template.direct(QUESTION).ending) == " </answer><end>"
+    assert tokenizer.decode(template.demonstration(QUESTION).splice.ending) == " </answer><end>"
 
 
 @pytest.mark.parametrize("sentencepiece", [False, True])

@@ -46,7 +46,7 @@ def test_a_path_a_list_and_a_dataset_train_alike(train, tmp_path):
 
 TOY = [{"question": f"Say {word}.", "answer": letter} for word, letter in (("1", "w"), ("2", "x"), ("3", "y"))]
 TOY_OPTIONS = dict(steps=30, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, max_new_tokens=16)
-TOY_OPTIONS |= dict(warmup_steps=3, decay_from_step=0, closing_weight=0, reference_weight=0, entropy_bonus=0)
+TOY_OPTIONS |= dict(warmup_steps=3, decay_from_step=0, closing_weight=0, reference_weight=0, entropy_bonus=0, replays=0)
 
 
 def toy_summary(model):
@@ -80,11 +80,16 @@ def test_the_probability_reward_alone_teaches_a_toy_task_and_shuffled_it_does_no
     if shuffled:
         draw, advantages = random.Random(0), recipe.advantages
         monkeypatch.setattr(
-            recipe, "advantages", lambda rewards, eps: draw.sample(advantages(rewards, eps), len(rewards))
+            recipe, "advantages", lambda own, rewards: draw.sample(advantages(own, rewards), len(rewards))
         )
     after = toy_summary(train(model=guesser, data=TOY, **TOY_OPTIONS)).accuracy
     assert toy_summary(guesser).accuracy == approx(0.4, abs=0.1)
     assert after < 0.55 if shuffled else after > 0.8, after
+
+
+def test_replays_alone_teach_the_toy_task(train, guesser):
+    options = TOY_OPTIONS | dict(replays=3, filter_beta=99.0, steps=9, lr=2e-3)
+    assert toy_summary(train(model=guesser, data=TOY, **options)).accuracy > 0.65
 
 
 def test_r_base_is_computed_once_a_row(train, monkeypatch):
@@ -195,7 +200,7 @@ def test_training_from_ones_own_adapter_takes_it_as_the_base(train, tiny_model, 
     run = train(model=tmp_path / "sft", on_step=reports.append, holdout=3, samples=2, filter=False)
     rollout = reports[-1].groups[0].rollouts[0]
     template = prepare(tiny_model(), {}).template
-    expected = tiny.plain_r(tuned, template.direct(rollout.problem), template.chat.after_answer)
+    expected = tiny.plain_r(tuned, template.demonstration(rollout.problem).splice, template.chat.after_answer)
     assert rollout.r_base == approx(expected, rel=1e-3)
 
     before = [json.loads(line) for line in (run.path / "eval-base.jsonl").read_text().splitlines()]

@@ -249,7 +249,7 @@ def test_only_a_worse_adapter_is_withheld(graded, lost, outcome):
     assert changes_the_model(run.path / "last-adapter") and changes_the_model(run.adapter) == (outcome != "worse")
 
 
-HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100, "entropy": 1.0, "updates": 1}
+HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100, "entropy": 1.0, "groups": 8}
 
 
 @pytest.mark.parametrize(
@@ -257,13 +257,13 @@ HEALTHY = {"cut_off": 0.1, "spread": 0.1, "reward": 0.2, "r": 0.3, "length": 100
     [
         ({"reward": 0.4}, [0.2, 0.2, 0.3], {}),
         ({"length": 6}, [], {"short": False}),
-        ({"length": 6, "direct_rows": 32}, [], {"direct": False}),
+        ({"length": None, "groups": 0}, [], {}),
         ({"entropy": 0.05}, [], {"entropy": False}),
         ({"cut_off": 0.9}, [], {"cut off": False}),
         ({"spread": 0.0, "r": 1.0}, [], {"idle": True}),
         ({"spread": 0.0, "reward": 0.0, "r": None}, [], {"idle": True}),
-        ({"spread": 0.0}, [], {}),
-        ({"spread": 0.0, "updates": 0}, [], {"idle": True}),
+        ({"spread": 0.0, "replayed": 2}, [], {}),
+        ({"spread": 0.0}, [], {"idle": True}),
         ({"reward": 0.4}, [0.2, 0.2, 0.1], {"hollow": False}),
         ({"reward": 0.4}, [0.2, 0.2, 0.1, 0.2, 0.1], {"hollow": True}),
     ],

@@ -104,7 +104,7 @@ def build(family, folder, stops=20, **changes):
 
 
 def recipe(**changes):
-    return Settings().part(Recipe, **{"lr": 1e-3} | changes)
+    return Settings().part(Recipe, **{"lr": 1e-3, "max_new_tokens": 20} | changes)
 
 
 class Loaded:
@@ -113,7 +113,7 @@ class Loaded:
     def __init__(self, prepared, placement=None):
         self.settings, self.template = prepared.settings, prepared.template
         self.policy = prepared.load(placement or prepared.placed())
-        self.recipe = self.settings.part(Recipe, lr=self.settings.lr or 1e-3)
+        self.recipe = prepared.recipe(1e-3)
         self._sampler = prepared.sampler(self.policy)
 
     def __getattr__(self, name):

@@ -44,7 +44,7 @@ class Dashboard:
         title, figures = report.status, _figures(report)
         if errors.is_terminal:
             table = Columns([Text.assemble((f"{name} ", "dim"), value) for name, value in figures], padding=(0, 3))
-            body = Group(ProgressBar(1, report.progress), "", table, "", _sample(report))
+            body = Group(ProgressBar(1, report.progress), "", table, *(["", _sample(report)] if report.groups else []))
             self._live.update(Group(Panel(body, title=title, title_align="left"), self.counter.bar))
         else:
             errors.print("  ".join([title, *map(" ".join, figures)]), soft_wrap=True)
@@ -52,9 +52,10 @@ class Dashboard:
 
 def _figures(report: "StepReport") -> list[tuple[str, str]]:
     metrics = report.metrics
+    unit, count = ("tokens/s", metrics["completion_tokens"]) if report.groups else ("rows/s", metrics["direct_rows"])
     return [
         *((label, format(metrics[key], style)) for label, key, style in _FIGURES if metrics[key] is not None),
-        ("tokens/s", f"{metrics['completion_tokens'] / metrics['seconds']:.0f}"),
+        (unit, f"{count / metrics['seconds']:.0f}"),
         ("memory", f"{report.memory / 2**30:.1f} GB"),
     ]
 

@@ -70,5 +70,5 @@ def ask(
             None if options.keys() & {"template", "instruction", "max_new_tokens"} else run_of(Path(model).expanduser())
         )
         with policy.as_started():
-            base = reply("base", prepared.as_before((run and run.config()) or {}))
+            base = reply("base", prepared.asking_as(((run and run.config()) or {}).get("before")))
     return replace(reply("trained", prepared), base=base)

@@ -13,24 +13,25 @@ from typing import Any
 from rlpr_lite import rewards
 from rlpr_lite.commands.common.grading import Grader
 from rlpr_lite.commands.common.measure import OnProgress, result_of
+from rlpr_lite.commands.common.method_choice import choose
 from rlpr_lite.commands.common.prepare import prepare
-from rlpr_lite.commands.common.prompt_search import PromptSearch
+from rlpr_lite.commands.common.prompt_search import PromptSearch, best
 from rlpr_lite.commands.common.quality import reward_quality
 from rlpr_lite.commands.common.training import trainer_for
 from rlpr_lite.config import ALL, GraderOptions, Limits, columns, flag, given
 from rlpr_lite.errors import UserError
-from rlpr_lite.evaluation.advice import Cost, DataFacts, Trial, findings, outlook, prompt_table, remarks
+from rlpr_lite.evaluation.advice import Cost, DataFacts, Prospect, Trial, findings, outlook, prompt_table, remarks
 from rlpr_lite.evaluation.labels import commonest_answer_hits, label_set
 from rlpr_lite.evaluation.results import Result, summarise
 from rlpr_lite.evaluation.split import clusters
 from rlpr_lite.evaluation.ungraded import Ungraded
-from rlpr_lite.loop import State, Trainer
+from rlpr_lite.loop import FineTuner, State
 from rlpr_lite.model.hardware import GB, named_card, releasing_memory
 from rlpr_lite.model.planner import Placement
 from rlpr_lite.reader import Source, read_problems
 from rlpr_lite.recipe import scored_group
 from rlpr_lite.records import Problem, Rollout
-from rlpr_lite.rollout import seed_for
+from rlpr_lite.rollout import Sampler, seed_for
 from rlpr_lite.runs.folder import run_of
 from rlpr_lite.runs.holdout import divide
 from rlpr_lite.runs.rows import history, read_for
@@ -50,9 +51,12 @@ class Check:
     data: DataFacts
     cost: Cost
     prompts: list[dict[str, Any]]  # each that was tried, with its accuracy
+    prospect: Prospect
 
     def __repr__(self) -> str:
-        table = "\n".join(f"{name:31}{value}" for name, value in findings(self.trial, self.data, self.cost))
+        table = "\n".join(
+            f"{name:31}{value}" for name, value in findings(self.trial, self.data, self.cost, self.prospect)
+        )
         return "\n\n".join([*([prompt_table(self.prompts)] if self.prompts else []), table, *self.advice, self.command])
 
 
@@ -85,25 +89,29 @@ def check(
     prepared = prepare(model, options | {"num_processes": 1}, training=True)
     settings, problems = prepared.settings, list(prepared.fitting(problems).values())
     earlier = history(run, problems) if run else None
-    training = divide(problems, None, settings.holdout, settings.seed, earlier).training  # the others choose nothing
+    divided = divide(problems, None, settings.holdout, settings.seed, earlier)
+    training = divided.training
     sample = random.Random(settings.seed).sample(training, min(len(training), max(rows, _ROWS_LOOKED_AT)))
     grader = Grader(settings.part(GraderOptions), problems)
     mix = rewards.reward_mix(settings.reward, grader if settings.judge else None)
     policy = prepared.load(placement := prepared.placed(problems, samples=None))
     search = PromptSearch(prepared, policy, grader, training, problems, on_progress, grader.can_grade)
-    prepared, candidates = search.settled(training=True, rivals=True)
-    trainer = trainer_for(prepared, policy, prepared.recipe(policy), training, mix)
+    choice = choose(search, divided.validation, rivals=True)
+    prepared, candidates = choice.prepared, choice.candidates
+    trainer = trainer_for(choice.method, prepared, policy, training, mix)
 
     facts = _data_facts(prepared.template, problems, sample)
-    trial = _trial(trainer, grader, sample[:rows], on_progress)
+    trial = _trial(trainer, prepared.sampler(policy), mix, grader, sample[:rows], on_progress)
     limits = settings.part(Limits, max_new_tokens=prepared.max_new_tokens)
     cost = _cost(trainer, limits, settings.holdout != 0, replace(placement, work=prepared.work(problems, None)))
-    likelihood, reason = outlook(trial, facts, prepared.template.style.direct)
+    asked = (best(candidates).style.name, best(candidates).accuracy) if candidates else None
+    prospect = Prospect(choice.method, asked, choice.trial.accuracy if choice.trial else None)
+    likelihood, reason = outlook(trial, facts, prospect)
     if trial.often_cut_off and 4 * prepared.max_new_tokens <= (prepared.source.context_length or 2**31):
         options["max_new_tokens"] = 2 * prepared.max_new_tokens
     prompts = [each.summary | {"chosen": each.style.name == prepared.template.style.name} for each in candidates]
-    advice = [reason, *remarks(trial, facts)]
-    return Check(likelihood, advice, _command(model, data, options), trial, facts, cost, prompts)
+    advice = [reason, *remarks(trial, facts, prospect)]
+    return Check(likelihood, advice, _command(model, data, options), trial, facts, cost, prompts, prospect)
 
 
 def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequence[Problem]) -> DataFacts:
@@ -121,18 +129,26 @@ def _data_facts(template: Template, problems: Sequence[Problem], sample: Sequenc
         given_away=fmean(map(gives_answer_away, sample)),
         commonest_answer=fmean(commonest_answer_hits([problem.answers for problem in sample])),
         labels=len(label_set(problems)),
+        worked=sum(bool(problem.reasoning) for problem in problems),
     )
 
 
-def _trial(trainer: Trainer, grader: Grader, problems: Sequence[Problem], on_progress: OnProgress | None) -> Trial:
-    sampler, recipe = trainer.sampler, trainer.recipe
+def _trial(
+    trainer: FineTuner,
+    sampler: Sampler,
+    mix: rewards.Mix,
+    grader: Grader,
+    problems: Sequence[Problem],
+    on_progress: OnProgress | None,
+) -> Trial:
+    recipe = trainer.recipe
     seeds = [seed_for(trainer.seed, "check", number) for number in range(len(problems))]
     groups = []
     results: list[Result] = []
     labelled: list[tuple[Rollout, None, bool]] = []
     for rollouts in sampler.groups(problems, seeds, recipe.group_size, sampler.baselines(problems), answer=True):
         grades = grader(rollouts)
-        groups.append(scored_group(recipe, rollouts, trainer.mix.rewards(recipe, rollouts)))
+        groups.append(scored_group(recipe, rollouts, mix.rewards(recipe, rollouts)))
         results.append(result_of(str(len(results)), rollouts, grades, {}))
         labelled += [(each, None, grade) for each, grade in zip(rollouts, grades, strict=True) if grade is not None]
         if on_progress is not None:
@@ -148,7 +164,7 @@ def _trial(trainer: Trainer, grader: Grader, problems: Sequence[Problem], on_pro
     )
 
 
-def _cost(trainer: Trainer, limits: Limits, evaluates: bool, placement: Placement) -> Cost:
+def _cost(trainer: FineTuner, limits: Limits, evaluates: bool, placement: Placement) -> Cost:
     """By timing the first step. It changes the adapter in memory, so it comes last."""
     started = time.perf_counter()
     trainer.step(State())

@@ -76,7 +76,7 @@ def eval(
     )
     prepared.warn_if_exported()
     if before:
-        prepared = prepared.as_before(config)
+        prepared = prepared.asking_as(config.get("before"))
     seen = _trained_on(run, problems) if run and not trained_rows else set()
     rows = {str(number): problem for number, problem in prepared.fitting(problems).items() if number not in seen}
     samples = prepared.settings.samples or DEFAULT_SAMPLES
@@ -96,7 +96,8 @@ def eval(
         policy = prepared.load(prepared.placed(list(left.values()), samples))
         if not (results or before):
             search = PromptSearch(prepared, policy, grader, list(rows.values()), (), on_progress, grader.can_grade)
-            prepared, _ = search.settled(training=False)
+            prepared, _ = search.settled()
+            logger.info("Using %s.", prepared.manner)
         label = fixed | prepared.conditions()
         for result in measure(prepared.sampler(policy), grader, left, samples, label, score=not grader.can_grade):
             results.append(result)

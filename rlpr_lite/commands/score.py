@@ -17,7 +17,6 @@ from rlpr_lite.errors import UserError
 from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.reader import Source, read_problems
-from rlpr_lite.recipe import Recipe
 from rlpr_lite.records import Completion, Pooled, Problem, Rollout, Span
 from rlpr_lite.rollout import Sampler, reference_of, spans_of
 from rlpr_lite.runs.folder import run_of
@@ -63,7 +62,7 @@ class Scorer:
         options = own | options
         self._prepared = prepare(model, options) if tokenizer is None else prepare_loaded(model, tokenizer, options)
         constants = {name: value for name, value in trained["recipe"].items() if name not in ALL}
-        self.recipe = self._prepared.settings.part(Recipe, **constants, lr=0.0)
+        self.recipe = replace(self._prepared.recipe(), **constants)
         self._answer_column = options.get("answer_column", "answer")
         self._baselines: dict[Problem, Pooled] = {}
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rlpr_lite.config import METHOD_NAMES
 from rlpr_lite.evaluation.results import Summary
 from rlpr_lite.evaluation.ungraded import REMEDY, Ungraded
 
@@ -19,6 +20,7 @@ class DataFacts:
     commonest_answer: float  # share of rows that have it
     labels: int = 0  # if the answers come from a small set
     groups: int = 0  # of rows that give each other away
+    worked: int = 0  # rows with a worked solution
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,13 @@ class Trial:
     @property
     def often_cut_off(self) -> bool:
         return (self.base.cut_off or 0) > 0.5
+
+
+@dataclass(frozen=True)
+class Prospect:
+    method: str = "rlpr"  # that `train` would take
+    best_prompt: tuple[str, float] | None = None  # its name and accuracy
+    fine_tuned: float | None = None  # the accuracy after a short trial
 
 
 @dataclass(frozen=True)
@@ -57,9 +66,11 @@ def _accuracy_findings(base: Summary | Ungraded) -> list[tuple[str, str]]:
     ]
 
 
-def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]:
-    base = trial.base
+def findings(trial: Trial, data: DataFacts, cost: Cost, prospect: Prospect) -> list[tuple[str, str]]:
+    base, tuned = trial.base, prospect.fine_tuned
     return [
+        ("method", METHOD_NAMES[prospect.method]),
+        *([("after a short fine-tuning", f"{tuned:.0%}")] if tuned is not None else []),
         ("tried", f"{base.problems} of {data.rows:,} rows, {base.samples} samples each"),
         *_accuracy_findings(base),
         (
@@ -81,7 +92,7 @@ def findings(trial: Trial, data: DataFacts, cost: Cost) -> list[tuple[str, str]]
     ]
 
 
-def outlook(trial: Trial, data: DataFacts, direct: bool = False) -> tuple[str, str]:
+def outlook(trial: Trial, data: DataFacts, prospect: Prospect) -> tuple[str, str]:
     """Whether training is "likely", "uncertain" or "unlikely" to help, and why."""
     accuracy = trial.base.accuracy
     if accuracy is None:
@@ -90,13 +101,21 @@ def outlook(trial: Trial, data: DataFacts, direct: bool = False) -> tuple[str, s
     larger = "Try a larger model, or easier questions."
     if accuracy >= NEAR_CEILING:
         return "unlikely", f"Training is unlikely to help: {right} already. Try harder questions."
-    if direct and accuracy >= SOME_ACCURACY:
+    name, asked = prospect.best_prompt or ("", 0.0)
+    if asked >= NEAR_CEILING:
+        return "unlikely", f"The prompt is enough: with --template {name}, the untrained model gets {asked:.0%} right."
+    if prospect.method == "sft" and prospect.fine_tuned is not None:
+        short = f"a short fine-tuning gets {prospect.fine_tuned:.0%} right, and the best prompt {asked:.0%}"
+        if prospect.fine_tuned > asked:
+            return "likely", f"Training is likely to help: {short}."
+        return "uncertain", f"Training may help: {short}. A longer one often passes it."
+    if prospect.method == "sft" and (data.labels or accuracy >= SOME_ACCURACY):
+        return "uncertain", f"Training may help: {right}, and fine-tuning teaches it your answers."
+    if name == "worked" and asked >= SOME_ACCURACY:
         return (
             "likely",
-            f"Training is likely to help: {right}. Reasoning does not, so the run will fine-tune on answers.",
+            f"Training is likely to help: it starts from your worked solutions, which get {asked:.0%} right.",
         )
-    if direct and data.labels:
-        return "uncertain", f"Training may help: {right}, but fine-tuning can teach it your {data.labels} labels."
     if accuracy < SOME_ACCURACY and data.given_away > 0.5:
         return "uncertain", f"Training may help: {right}, but it can be taught to pick answers out of the question."
     if trial.usable < 0.2:
@@ -129,7 +148,13 @@ def outlook(trial: Trial, data: DataFacts, direct: bool = False) -> tuple[str, s
     return "likely", f"Training is likely to help: {right}, and its reasoning makes the reference likelier."
 
 
-def remarks(trial: Trial, data: DataFacts) -> Iterator[str]:
+def remarks(trial: Trial, data: DataFacts, prospect: Prospect) -> Iterator[str]:
+    accuracy = trial.base.accuracy
+    if prospect.method != "sft" and not data.worked and accuracy is not None and accuracy < SOME_ACCURACY:
+        yield (
+            "Write out the solution of three or four rows, one of each kind, in a column named reasoning. "
+            "That often helps more than an hour of training."
+        )
     if trial.often_cut_off:
         yield f"{trial.base.cut_off:.0%} of responses are cut off. More --max-new-tokens lets them finish."
     if data.reference_tokens[0] > 20:

@@ -25,7 +25,7 @@ class Update(Generic[T]):
     seconds: float
 
 
-def default_rate(policy: Policy) -> float:
+def default_rate(policy: Policy, fine_tuning: bool) -> float:
     """Adam moves a weight by about the rate, whatever its size, and sizes differ tenfold between model families."""
     return policy.processes.once(lambda: float(f"{RELATIVE_RATE * policy.typical_weight():.2g}"))
 

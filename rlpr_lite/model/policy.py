@@ -35,11 +35,19 @@ LossAndSums = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 class Policy:
-    def __init__(self, model: Any, tokenizer: Any, engine: Engine, fresh: bool, processes: ProcessGroup) -> None:
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        engine: Engine,
+        fresh: bool,
+        processes: ProcessGroup,
+        context_length: int = 2**31,
+    ) -> None:
         """`fresh` says that the model without its adapter is the one that the user started from."""
         self.model, self.tokenizer, self.engine, self.processes = model, tokenizer, engine, processes
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self._fresh = fresh
+        self._fresh, self.context_length = fresh, context_length
         self._start = {} if fresh else self.copy_weights()
         self.inner = unwrapped(model)
         self.device: torch.device = self.inner.device
@@ -143,4 +151,5 @@ def load_policy(
     else:
         model = load_model(source, options, placement) if source.loaded is None else source.loaded
         engine = choose_engine(unwrapped(model), placement.plan, source.tokenizer)
-    return Policy(model, source.tokenizer, engine, fresh=source.adapter is None or not training, processes=processes)
+    fresh = source.adapter is None or not training
+    return Policy(model, source.tokenizer, engine, fresh, processes, source.context_length or 2**31)

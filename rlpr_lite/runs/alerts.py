@@ -25,6 +25,8 @@ def alerts(
     def mean(lines: Sequence[Mapping[str, Any]], name: str) -> float:
         return fmean([line[name] for line in lines if line[name] is not None] or [float("nan")])
 
+    if not history[-1]["groups"]:  # fine-tuning has no responses to watch, and its best checkpoint is kept
+        return
     first, last = history[:WINDOW], history[-WINDOW:]
     if mean(last, "cut_off") >= 0.8:
         yield Alert(
@@ -32,7 +34,7 @@ def alerts(
             f"{mean(last, 'cut_off'):.0%} of responses are cut off at {limits.max_new_tokens} tokens. "
             "If the model needs more to reach an answer, raise --max-new-tokens.",
         )
-    still_teaching = recipe.reference_weight and mean(last, "updates") and mean(last, "r") < 0.98
+    still_teaching = any(line.get("replayed") for line in last) and mean(last, "r") < 0.98
     if (
         len(history) >= IDLE_STEPS
         and not still_teaching
@@ -45,20 +47,14 @@ def alerts(
         remedy = "Try a larger model or more --max-new-tokens" if limits.close else "Try --close"
         remedy = remedy if zero else "The questions may be too easy by now, or --temperature too low"
         yield Alert("idle", f"For {IDLE_STEPS} steps {cause}, so there is nothing to learn from. {remedy}.", stop=True)
-    if history[-1].get("direct_rows") and not recipe.direct:  # an older run has no such figure
-        yield Alert(
-            "direct",
-            "The model answers without reasoning, so the reward has nothing to rank, and steps now teach more rows "
-            "directly, as fine-tuning does. If these questions need reasoning, start again with a lower --lr.",
-        )
     if len(history) < 2 * WINDOW:
         return
-    taught_directly = any(line.get("direct_rows") for line in history)
-    if not taught_directly and mean(last, "length") < min(mean(first, "length") / 4, 20):
+    if mean(last, "length") < min(mean(first, "length") / 4, 20):
         yield Alert(
             "short",
             f"Reasoning has collapsed from {mean(first, 'length'):.0f} tokens to {mean(last, 'length'):.0f}: "
-            "the model now answers at once. If these questions need reasoning, start again with a lower --lr.",
+            "the model now answers at once. If these questions need reasoning, start again with a lower --lr. "
+            "If not, --recipe sft is faster.",
         )
     if mean(last, "entropy") < mean(first, "entropy") / 10:
         yield Alert(

@@ -18,6 +18,7 @@ from rlpr_lite.errors import UserError
 from rlpr_lite.loop import State
 from rlpr_lite.recipe import MovingAverage
 from rlpr_lite.records import Pooled
+from rlpr_lite.replay import Buffer, Solution
 from rlpr_lite.runs.folder import written_whole
 
 logger = logging.getLogger("rlpr_lite")
@@ -91,13 +92,19 @@ def _read(path: Path) -> Checkpoint:
         raise ValueError("the checksum differs")
     values = {_FORMER_NAMES.get(name, name): value for name, value in json.loads(metadata["state"]).items()}
     baselines = {int(row): _baseline(each) for row, each in values["baselines"].items()}
-    state = State(values["step"], values["drawn"], MovingAverage(**values["usual_std"]), baselines)
+    state = State(values["step"], values["drawn"], MovingAverage(**values["usual_std"]), baselines, _buffer(values))
     accuracies = {int(step): accuracy for step, accuracy in values["accuracies"].items()}
     sets: dict[str, dict[str, Tensor]] = {}
     for key, tensor in tensors.items():
         kind, _, name = key.partition("/")
         sets.setdefault(kind, {})[name] = tensor
     return Checkpoint(state, Progress(values["seconds"], values["validated_at"], accuracies), sets)
+
+
+def _buffer(values: Mapping[str, Any]) -> Buffer:
+    saved = values.get("buffer", asdict(Buffer()))  # formats 1 and 2 have none
+    solutions = (Solution(**each | {"response": tuple(each["response"])}) for each in saved["solutions"])
+    return Buffer(tuple(solutions), tuple(saved["unsolved"]))
 
 
 def _baseline(saved: list[Any]) -> Pooled:

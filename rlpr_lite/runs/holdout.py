@@ -13,6 +13,7 @@ from rlpr_lite.records import Problem
 logger = logging.getLogger("rlpr_lite")
 
 MOST_HELD_OUT, MOST_VALIDATION, LEAST_VALIDATION = 200, 60, 15
+FEW_WORKED = 0.1  # share of rows
 PARTS = ("training", "validation", "verdict")
 
 SplitOff = Callable[[Sequence[Problem], int, int], tuple[list[Problem], list[Problem]]]
@@ -39,6 +40,12 @@ def divide(
     """`earlier` has the rows of a run that this one trains on from. They stay on their sides."""
     wanted, validation = _sizes(len(problems), holdout, eval_rows is not None)
     free, kept = _sides(clustered(problems), earlier or Rows())
+    worked = {row.cluster for row in free if row.reasoning}
+    if sum(row.cluster in worked for row in free) <= FEW_WORKED * len(
+        free
+    ):  # training needs them more than a test does
+        kept.training.extend(row for row in free if row.cluster in worked)
+        free = [row for row in free if row.cluster not in worked]
     if not free and not kept.training:
         raise UserError("The run that you train on from held out every one of these rows. Give other rows too.")
 

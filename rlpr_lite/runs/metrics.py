@@ -1,5 +1,6 @@
 """What is recorded of a step."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from datetime import timedelta
@@ -11,13 +12,15 @@ from rlpr_lite.loop import Step
 from rlpr_lite.model.optimiser import Update
 from rlpr_lite.records import Group
 
+_OF_SAMPLING = "r", "r_base", "spread", "length", "format", "cut_off", "filtered"
+
 
 @dataclass(frozen=True)
 class StepReport:
     """What `on_step` receives."""
 
     metrics: dict[str, Any]  # the step's line of metrics.jsonl
-    groups: list[Group]  # all that were sampled
+    groups: list[Group]  # all that were sampled; none in fine-tuning
     progress: float  # of the run, from 0 to 1
     seconds: float  # of training so far
     memory: int  # bytes in use
@@ -32,22 +35,31 @@ class StepReport:
 
 def step_metrics(step: Step, seconds: float) -> dict[str, Any]:
     """A line of metrics.jsonl."""
+    updates = _update_metrics(step.updates)
+    if step.sampled:
+        sampling = _rollout_metrics(step)
+    else:
+        reward = 0.0 if updates["loss"] is None else math.exp(-updates["loss"])  # the taught tokens' probability
+        sampling = dict.fromkeys(_OF_SAMPLING) | {"completion_tokens": 0, "reward": reward, "groups": 0}
     return {
         "step": step.state.step,
         "seconds": seconds,
         "rollout_seconds": seconds - sum(update.seconds for update in step.updates),
-        **_rollout_metrics(step.sampled, step.kept),
-        **_update_metrics(step.updates),
-        "direct_rows": sum(batch.unsampled_rows for batch in step.batches),
+        **sampling,
+        **updates,
+        "direct_rows": 0 if step.sampled else sum(len(batch.examples) for batch in step.batches),
+        "replayed": step.replayed,
+        "retried": len(step.retried),
     }
 
 
-def _rollout_metrics(sampled: Sequence[Group], kept: Sequence[Group]) -> dict[str, Any]:
+def _rollout_metrics(step: Step) -> dict[str, Any]:
+    sampled, kept = step.sampled, step.kept
     rollouts = [rollout for group in sampled for rollout in group.rollouts]
     tokens = sum(len(rollout.completion.tokens) for rollout in rollouts)
     scored = any(rollout.baseline for rollout in rollouts)
     return {
-        "completion_tokens": tokens,
+        "completion_tokens": tokens + sum(len(rollout.completion.tokens) for rollout in step.retried),
         "reward": fmean(reward for group in sampled for reward in group.rewards),
         "r": fmean(rollout.r for rollout in rollouts) if scored else None,
         "r_base": fmean(rollout.r_base for rollout in rollouts) if scored else None,

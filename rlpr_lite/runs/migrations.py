@@ -21,7 +21,9 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
     if version == 1:  # it had a constant learning rate, and the arithmetic mean
         settings |= {"decay_from_step": 0, "geometric": False}
     if version <= 2:
-        settings |= {"min_r": 0.0, "instruction": None, "group_column": None}
+        settings |= {"min_r": 0.0, "instruction": None, "group_column": None, "replays": 0, "retries": 0}
         config["data"]["validation"] = config["data"].pop("choosing")
-        config |= {"recipe": {}, "prompt": former_style(settings["template"])}
+        config["method"] = "paper" if settings["recipe"] == "paper" else "rlpr"
+        config["recipe"] = {"std_floor": 1e-6, "extremes_only": False}
+        config["prompt"] = former_style(settings["template"])
     return config

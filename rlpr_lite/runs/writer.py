@@ -63,10 +63,11 @@ class RunWriter:
         return self.processes.once(read)
 
     @_on_main_only
-    def step(self, metrics: Mapping[str, Any], sample: Mapping[str, Any], accuracy: float | None) -> None:
+    def step(self, metrics: Mapping[str, Any], sample: Mapping[str, Any] | None, accuracy: float | None) -> None:
         """`accuracy` is that of the weights which sampled this step, if it was measured."""
         self.run.append("metrics.jsonl", metrics)
-        self.run.append("samples.jsonl", sample)
+        if sample is not None:
+            self.run.append("samples.jsonl", sample)
         self._trackers.log({**metrics, "held_out_accuracy": accuracy})
 
     @_on_main_only

@@ -5,7 +5,9 @@ from itertools import islice
 from statistics import fmean
 from typing import Any
 
-from rlpr_lite.evaluation.results import Result, Sample
+from rlpr_lite.commands.common.prepare import Prepared
+from rlpr_lite.evaluation.results import Result, Sample, summarise
+from rlpr_lite.model.policy import Policy
 from rlpr_lite.records import Pooled, Problem, Rollout
 from rlpr_lite.rollout import Sampler, seed_for
 
@@ -37,6 +39,13 @@ def measure(
         while some := list(islice(named, max(_GRADED_AT_ONCE // samples, 1))):
             grades = iter(grade([rollout for _, group in some for rollout in group]))
             yield from (result_of(name, group, list(islice(grades, samples)), label) for name, group in some)
+
+
+def accuracy_on(rows: Sequence[Problem], asked: Prepared, policy: Policy, grade: Grade) -> float:
+    """Of the present weights, decoded as they would be used."""
+    problems = {str(number): problem for number, problem in enumerate(rows, 1)}
+    results = list(measure(asked.sampler(policy, as_used=True), grade, problems, 1, {"seed": asked.settings.seed}))
+    return summarise(results).accuracy if any(result.graded for result in results) else 0.0
 
 
 def result_of(name: str, group: Sequence[Rollout], grades: Sequence[bool | None], label: Mapping[str, Any]) -> Result:

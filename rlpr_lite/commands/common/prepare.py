@@ -15,18 +15,17 @@ from rlpr_lite.errors import UserError
 from rlpr_lite.model.chat import Chat
 from rlpr_lite.model.hardware import Card, choose_device, present_card
 from rlpr_lite.model.memory import Work
-from rlpr_lite.model.optimiser import default_rate
 from rlpr_lite.model.planner import Placement, place
 from rlpr_lite.model.policy import Policy, load_policy
 from rlpr_lite.model.processes import ONE_PROCESS, ProcessGroup
 from rlpr_lite.model.source import ModelSource, find_model, loaded_model
 from rlpr_lite.model.unsloth_import import import_unsloth
-from rlpr_lite.recipe import Recipe
+from rlpr_lite.recipe import CONSTANTS, Recipe
 from rlpr_lite.records import Problem, PromptStyle
 from rlpr_lite.rewards import pooling
 from rlpr_lite.rollout import ANSWER_TOKENS, CLOSING_TOKENS, Sampler
 from rlpr_lite.runs.folder import model_of_run
-from rlpr_lite.template import STYLES, Template
+from rlpr_lite.template import SHOWS_ROWS, STYLES, Template
 
 logger = logging.getLogger("rlpr_lite")
 
@@ -49,10 +48,9 @@ class Prepared:
     def asking(self, style: PromptStyle, max_new_tokens: int) -> "Prepared":
         return replace(self, template=Template(self.chat, style), max_new_tokens=max_new_tokens)
 
-    def as_before(self, config: Mapping[str, Any]) -> "Prepared":
-        """With the starting model's best prompt, if the run's config has one."""
-        before = config.get("before")
-        return self.asking(PromptStyle.of(before["prompt"]), before["max_new_tokens"]) if before else self
+    def asking_as(self, saved: Mapping[str, Any] | None) -> "Prepared":
+        """As `as_saved` gave it, if it did."""
+        return self.asking(PromptStyle.of(saved["prompt"]), saved["max_new_tokens"]) if saved else self
 
     def style_named(self, name: str) -> PromptStyle:
         return _as_used(self.source, self.chat, _style(self.chat, name, self.template.style))
@@ -77,8 +75,12 @@ class Prepared:
             )
 
     @property
+    def manner(self) -> str:
+        return f"the {self.template.style.name} prompt, with up to {self.max_new_tokens} new tokens"
+
+    @property
     def lacks_examples(self) -> bool:
-        return self.template.style.name == "examples" and not self.template.style.examples
+        return self.template.style.name in SHOWS_ROWS and not self.template.style.examples
 
     def conditions(self, as_used: bool = False) -> dict[str, Any]:
         """What an eval file records of how its samples were drawn and graded."""
@@ -93,7 +95,7 @@ class Prepared:
         length = self.max_new_tokens + CLOSING_TOKENS + ANSWER_TOKENS + max(map(self._tokens, longest), default=0)
         if samples is None:
             trained = math.ceil(settings.prompts_per_step / settings.updates_per_step) * settings.group_size
-            rows = settings.prompts_per_step * settings.group_size, trained
+            rows = settings.prompts_per_step * (settings.group_size + settings.retries), trained
             sampled, trained = (math.ceil(count / (settings.num_processes or 1)) for count in rows)
         else:
             sampled, trained = max(samples * len(problems), 1), 0
@@ -113,9 +115,10 @@ class Prepared:
         own_pooling = pooling(settings.reward, settings.geometric)
         return Sampler(policy, self.template, self.max_new_tokens, temperature, settings.close, own_pooling)
 
-    def recipe(self, policy: Policy, **constants: Any) -> Recipe:
-        own = {"lr": self.settings.lr or default_rate(policy), "direct": self.template.style.direct}
-        return self.settings.part(Recipe, **constants | own)
+    def recipe(self, lr: float = 0.0) -> Recipe:
+        """`lr` is for where the settings have none."""
+        own = {"lr": self.settings.lr or lr, "max_new_tokens": self.max_new_tokens}
+        return self.settings.part(Recipe, **CONSTANTS.get(self.settings.recipe, {}) | own)
 
     def _tokens(self, problem: Problem) -> int:
         return len(self.template.prompt(problem)) + self.template.reference_tokens(problem)
@@ -152,7 +155,7 @@ def _texts(problem: Problem) -> tuple[str, ...]:
 
 
 def _style(chat: Chat, name: str, like: PromptStyle) -> PromptStyle:
-    thinks = chat.prompts_thinking if name == "bare" else STYLES[name].thinks
+    thinks = chat.prompts_thinking if name in ("bare", "worked") else STYLES[name].thinks
     return replace(STYLES[name], instruction=like.instruction, cue=like.cue, frame=like.frame, thinks=thinks)
 
 
@@ -183,9 +186,8 @@ def prepare(
     source = find_model(model_of_run(path.resolve()) if path.is_dir() else os.fspath(model), revision)
     prepared = _prepared(source, options, of_adapter(Path(source.adapter)) if source.adapter else None, style)
     if prepared.lacks_examples and not training:
-        raise UserError(
-            "--template examples takes them from training rows, so it is for train and check. Choose another."
-        )
+        name = prepared.template.style.name
+        raise UserError(f"--template {name} shows training rows, so it is for train and check. Choose another.")
     return prepared
 
 

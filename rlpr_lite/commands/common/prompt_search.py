@@ -15,19 +15,17 @@ from rlpr_lite.commands.common.measure import Grade, OnProgress
 from rlpr_lite.commands.common.prepare import Prepared, thinking
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.labels import label_set
-from rlpr_lite.evaluation.statistics import paired_difference
 from rlpr_lite.model.chat import END_THINK, THINK
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.model.splice import ANSWER, END_ANSWER
-from rlpr_lite.records import Problem, PromptStyle, Rollout
-from rlpr_lite.rewards import parse_mix
+from rlpr_lite.records import Problem, PromptStyle, Rollout, Turns
 from rlpr_lite.rollout import seed_for
+from rlpr_lite.template import SHOWS_ROWS
 
 logger = logging.getLogger("rlpr_lite")
 
 ROWS = 32
 FEWEST_EXAMPLES, LABEL_EXAMPLES, EXAMPLE_CHARACTERS = 4, 20, 4000
-LITTLE_TO_REINFORCE = 0.15  # accuracy
 
 
 @dataclass(frozen=True)
@@ -55,18 +53,11 @@ def best(candidates: Sequence[Candidate]) -> Candidate:
     return max(candidates, key=lambda candidate: candidate.accuracy)
 
 
-def best_for_training(candidates: Sequence[Candidate]) -> Candidate:
-    """The reward ranks reasoning, so a prompt that asks for none wins only where reasoning has little to offer."""
-    reasoning, direct = ([each for each in candidates if each.style.direct == kind] for kind in (False, True))
-    if not (reasoning and direct):
-        return best(candidates)
-    reasoned, at_once = best(reasoning), best(direct)
-    clearly_worse = paired_difference(reasoned.correct, at_once.correct).low > 0
-    no_better = reasoned.accuracy <= at_once.accuracy
-    if clearly_worse or (no_better and reasoned.accuracy < LITTLE_TO_REINFORCE):
-        # Fine-tuning soon learns what examples show. They would slow every step, and put rows into the export.
-        return min(direct, key=lambda each: len(each.style.examples))
-    return reasoned
+def best_for(method: str, candidates: Sequence[Candidate], problems: Sequence[Problem]) -> Candidate:
+    """Training soon learns what examples show. They would slow every step, and put rows into the export."""
+    direct = method == "sft" and 2 * sum(bool(problem.reasoning) for problem in problems) < len(problems)
+    plain = [each for each in candidates if not each.style.examples]
+    return best([each for each in plain if each.style.direct == direct] or plain)
 
 
 @dataclass(frozen=True)
@@ -79,25 +70,32 @@ class PromptSearch:
     on_progress: OnProgress | None = None
     can_grade: bool = True
 
-    def settled(self, training: bool, rivals: bool = False) -> tuple[Prepared, list[Candidate]]:
-        """With its prompt and budget fixed, and all that were graded. `rivals` tries other prompts than a given one."""
+    def settled(self, method: str | None = None, rivals: bool = False) -> tuple[Prepared, list[Candidate]]:
+        """With its prompt and budget fixed, and all that were graded. `rivals` tries other prompts than a given one.
+
+        `method` is the one to train with, if any.
+        """
         prepared, own = self.prepared, self.prepared.template.style
         grades = self.can_grade and any(problem.answers for problem in self.problems)
         chooses, rivals = grades and prepared.settings.template == "auto", grades and rivals
         if prepared.lacks_examples and not (own := self._with_examples(own)).examples:
-            raise UserError("No row can be shown as an example: they are too few or too long. Leave out --template.")
+            lacking = (
+                "has a worked solution that fits"
+                if own.name == "worked"
+                else "can be shown: they are too few or too long"
+            )
+            raise UserError(f"--template {own.name} shows rows as examples, but none {lacking}. Leave out --template.")
         if not (chooses or rivals or prepared.fixed_budget(own) is None):
             return prepared.asking(own, prepared.max_new_tokens), []
         with self.policy.as_started():
-            candidates = self._candidates(own, training) if chooses or rivals else [self._tried(own)[0]]
-        usable = [each for each in candidates if chooses or each.style.name == own.name]
-        if training and chooses and not self._can_fine_tune:
-            usable = [each for each in usable if not each.style.direct]
-        chosen = best_for_training(usable) if training else best(usable)
+            candidates = self._candidates(own, bool(method)) if chooses or rivals else [self._tried(own)[0]]
+        if not chooses:
+            chosen = next(each for each in candidates if each.style.name == own.name)
+        else:
+            chosen = best_for(method, candidates, self.problems) if method else best(candidates)
         if grades:
             table = ", ".join(f"{each.style.name} {each.accuracy:.0%}" for each in candidates)
             logger.info("Prompts, on %d rows: %s.", len(chosen.correct), table)
-        logger.info("Using the %s prompt, with up to %d new tokens.", chosen.style.name, chosen.max_new_tokens)
         return prepared.asking(chosen.style, chosen.max_new_tokens), candidates * grades
 
     def _candidates(self, own: PromptStyle, examples: bool) -> list[Candidate]:
@@ -111,20 +109,15 @@ class PromptSearch:
             bare = replace(bare, style=thinking(self.prepared.source, bare.style))
         uses_our_tags = bare.style.thinks and self.prepared.chat.think_marks == (THINK, END_THINK)
         names = dict.fromkeys([*["think-user"] * uses_our_tags, "nothink", own.name, "answer"])
-        styles = [named(name) for name in names if name not in ("bare", "examples")]
+        styles = [named(name) for name in names if name not in ("bare", *SHOWS_ROWS)]
         if uses_our_tags and own.name != "think-user":
             styles[0] = thinking(self.prepared.source, styles[0])
-        if (examples or own.examples) and (shown := self._with_examples(named("examples"))).examples:
-            styles.append(shown)
+        shown = (self._with_examples(named(name)) for name in SHOWS_ROWS if examples or name == own.name)
+        styles += [style for style in shown if style.examples]
         styles = [
             style for style in styles if style == own or self._fits(style, self.prepared.fixed_budget(style) or 1)
         ]
         return [*(self._tried(style)[0] for style in styles), bare]
-
-    @property
-    def _can_fine_tune(self) -> bool:
-        settings = self.prepared.settings
-        return bool(settings.reference_weight) and any(term.reads_reference for term in parse_mix(settings.reward))
 
     def _fits(self, style: PromptStyle, tokens: int) -> bool:
         return self.prepared.asking(style, tokens).all_fit([*self.problems, *self.others])
@@ -132,25 +125,30 @@ class PromptSearch:
     @cached_property
     def _shuffled(self) -> list[Problem]:
         answered = [problem for problem in self.problems if problem.answers] or list(self.problems)
-        return random.Random(seed_for(self.prepared.settings.seed, "prompts")).sample(answered, len(answered))
+        shuffled = random.Random(seed_for(self.prepared.settings.seed, "prompts")).sample(answered, len(answered))
+        worked = [number for number, problem in enumerate(shuffled) if problem.reasoning][-FEWEST_EXAMPLES:]
+        return [shuffled[number] for number in sorted(range(len(shuffled)), key=worked.__contains__)]
 
     @property
-    def _rows(self) -> list[Problem]:
-        """A quarter are left for examples."""
+    def rows(self) -> list[Problem]:
+        """Those that are tried. A quarter are left for examples, and worked solutions come last."""
         return self._shuffled[: min(ROWS, math.ceil(0.75 * len(self._shuffled)))]
 
     def _tried(self, style: PromptStyle) -> tuple[Candidate, list[Rollout]]:
         rollouts, room = self._responses(style)
-        wanted = budget_for(rollouts, max(map(self.prepared.template.reference_tokens, self._rows)))
+        template = self.prepared.asking(style, room).template
+        worked = sorted(len(template.worked(each)) for each in self._shuffled[-ROWS:] if each.reasoning) or [0]
+        taught = worked[math.ceil(COVERED * len(worked)) - 1] + max(map(template.reference_tokens, self.rows))
+        wanted = budget_for(rollouts, taught)
         is_allowed = wanted <= room or (not style.direct and self._fits(style, wanted))
         budget = self.prepared.fixed_budget(style) or (wanted if is_allowed else room)
-        correct = tuple(map(bool, self.grade(rollouts))) if self._rows[0].answers else (False,) * len(rollouts)
+        correct = tuple(map(bool, self.grade(rollouts))) if self.rows[0].answers else (False,) * len(rollouts)
         tokens = fmean(len(each.completion.tokens) for each in rollouts)
         return Candidate(style, budget, correct, tokens, fmean(each.cut_off for each in rollouts)), rollouts
 
     def _responses(self, style: PromptStyle) -> tuple[list[Rollout], int]:
         """And the room that they had, which doubles while many need more."""
-        prepared, rows = self.prepared, self._rows
+        prepared, rows = self.prepared, self.rows
         is_fixed, room = bool(prepared.fixed_budget(style)), prepared.first_budget(style)
         while not is_fixed and room > 1 and not self._fits(style, room):
             room //= 2
@@ -171,25 +169,30 @@ class PromptSearch:
             room *= 2
 
     def _with_examples(self, style: PromptStyle) -> PromptStyle:
-        """Solved rows, with answers as varied as can be, and the list of labels if there are few."""
+        """As many as fit, and the list of labels if there are few."""
         if style.examples:
             return style
-        labels, tried, seen = label_set(self.problems), self._rows, Counter[str]()
-        asked, ranked = {problem.cluster for problem in tried} - {None}, []
-        varies = len({problem.system for problem in self.problems}) > 1
-        for problem in self._shuffled[len(tried) :]:
-            question = f"{problem.system}\n\n{problem.question}" if varies and problem.system else problem.question
-            example = question, f"{ANSWER}{problem.answers[0]}{END_ANSWER}" if problem.answers else ""
-            is_plain = all(self.prepared.chat.quoted(text) == text for text in example)  # an export could not quote it
-            if problem.answers and is_plain and problem.cluster not in asked:
-                seen[example[1]] += 1
-                ranked.append((seen[example[1]], example))
-        examples = [example for _, example in sorted(ranked, key=lambda pair: pair[0])]
+        labels, examples = label_set(self.problems), self._examples(worked=not style.direct)
         system = f"The answer is always one of these: {', '.join(labels)}." if labels else ""
         system = system if self.prepared.chat.quoted(system) == system else ""
-        for count in range(min(LABEL_EXAMPLES if labels else FEWEST_EXAMPLES, len(examples)), 0, -1):
-            shown = replace(style, system=system, examples=tuple(examples[:count]))
+        for count in range(min(LABEL_EXAMPLES if labels and style.direct else FEWEST_EXAMPLES, len(examples)), 0, -1):
+            shown = replace(style, system=system, examples=examples[:count])
             is_short = sum(len(text) for example in shown.examples for text in example) <= EXAMPLE_CHARACTERS
             if (is_short or count == 1) and self._fits(shown, self.prepared.first_budget(shown)):
                 return shown
         return style
+
+    def _examples(self, worked: bool) -> Turns:
+        """Solved rows that give no tried row away, with answers as varied as can be."""
+        asked, ranked, seen = {problem.cluster for problem in self.rows} - {None}, [], Counter[str]()
+        varies = len({problem.system for problem in self.problems}) > 1
+        for problem in self._shuffled[len(self.rows) :]:
+            if not problem.answers or problem.cluster in asked or (worked and not problem.reasoning):
+                continue
+            question = f"{problem.system}\n\n{problem.question}" if varies and problem.system else problem.question
+            answer = f"{ANSWER}{problem.answers[0]}{END_ANSWER}"
+            example = question, f"{problem.reasoning}\n\n" * worked + answer
+            if all(self.prepared.chat.quoted(text) == text for text in example):  # an export could not quote it
+                seen[answer] += 1
+                ranked.append((seen[answer], example))
+        return tuple(example for _, example in sorted(ranked, key=lambda pair: pair[0]))

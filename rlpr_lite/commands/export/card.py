@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from rlpr_lite.commands.common.prepare import Prepared
+from rlpr_lite.config import METHOD_NAMES
 from rlpr_lite.runs.folder import RunFolder
 
 _USE = """## Use
@@ -38,14 +39,15 @@ def _result(run: RunFolder | None) -> str:
     verdict, config = (run.verdict(), run.config()) if run else (None, None)
     if not (verdict and config and "outcome" in verdict):
         return "These weights have no measured result."
-    settings = config["settings"]
+    settings, method = config["settings"], METHOD_NAMES[verdict.get("method", config["method"])]
     grading = "a judge model" if settings["judge"] else "a custom grader" if settings["grader"] else "matching rules"
     grading += " and an entailment model" * bool(config.get("entailment"))
     temperature = verdict.get("temperature", 0 if verdict["base"]["accuracy"] is None else settings["temperature"])
     decoding = f"at temperature {temperature}" if temperature else "with greedy decoding"
     return (
         f"**{verdict['verdict']}**\n\n"
-        f"rlpr-lite trained the adapter on {config['data']['training']:,} rows, for {verdict['adapter_step']} steps. "
+        f"rlpr-lite trained the adapter with {method} on {config['data']['training']:,} rows, "
+        f"for {verdict['adapter_step']} steps. "
         f"The starting and the trained model were then tested on {verdict['problems']} other questions, {decoding}. "
         + f"Answers were graded by {grading}. " * ("difference" in verdict)
         + "The result holds for questions like those, and was measured before merging."

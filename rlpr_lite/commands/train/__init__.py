@@ -8,14 +8,16 @@ from typing import Any
 
 from rlpr_lite.commands.common.grading import Grader
 from rlpr_lite.commands.common.measure import OnProgress
+from rlpr_lite.commands.common.method_choice import Choice, choose
 from rlpr_lite.commands.common.prepare import Prepared
 from rlpr_lite.commands.common.prompt_search import PromptSearch, best
 from rlpr_lite.commands.common.training import trainer_for
 from rlpr_lite.commands.report import framed, report
+from rlpr_lite.commands.train.conclusion import conclude
 from rlpr_lite.commands.train.job import Job, define
 from rlpr_lite.commands.train.supervisor import OnStep, Supervisor
 from rlpr_lite.commands.train.verdict import HeldOut
-from rlpr_lite.config import ALL, GraderOptions, Limits, Settings, given
+from rlpr_lite.config import ALL, METHOD_NAMES, GraderOptions, Limits, Settings, given
 from rlpr_lite.evaluation.compare import Comparison
 from rlpr_lite.model.hardware import choose_device, present_card, releasing_memory, weakest
 from rlpr_lite.model.launch import process_group
@@ -66,7 +68,7 @@ def train(
     on_progress: OnProgress | None = None,
     **options: Any,
 ) -> Run:
-    """Train a LoRA adapter with RLPR. `options` are the settings of docs/settings.md, and override `config`."""
+    """Train a LoRA adapter. `options` are the settings of docs/settings.md, and override `config`."""
     options = given(options, ALL, config)
     with process_group(options.get("num_processes"), options.get("device", "auto"), f"{__name__}:follow") as processes:
         if not processes.is_main:
@@ -99,35 +101,40 @@ def _perform(job: Job, processes: ProcessGroup, on_step: OnStep | None, on_progr
             policy = prepared.load(placement, processes)
         grader.keep_judgements_in(run.path / "judge.sqlite")
         search = PromptSearch(prepared, policy, grade, rows.training, everything, on_progress, can_grade)
-        prepared, record = _searched(search, job.record, rivals=bool(rows.verdict))
-        recipe, writer, interrupts = (
-            prepared.recipe(policy, **job.constants),
-            RunWriter(run, policy, prepared.as_saved()),
-            Interrupts(),
-        )
+        choice, record = _chosen(search, job)
+        prepared, start, interrupts = choice.prepared, policy.copy_weights(), Interrupts()
+        trainer = trainer_for(choice.method, prepared, policy, rows.training, mix, job.constants, interrupts.hold)
+        writer = RunWriter(run, policy, prepared.as_saved())
         record["entailment"] = grader.entailment_model
-        record |= _as_settled(prepared, recipe, replace(placement, work=prepared.work(everything, None)))
+        record |= _as_settled(prepared, trainer.recipe, replace(placement, work=prepared.work(everything, None)))
         stack.enter_context(writer.opened(record, as_lines(rows, job.earlier), settings.track))
         count = len(rows.validation) + len(rows.verdict)
+        logger.info("Using %s and %s.", METHOD_NAMES[choice.method], prepared.manner)
         logger.info("Training on %d rows, with %d held out, in %s.", len(rows.training), count, run.path)
-        trainer = trainer_for(prepared, policy, recipe, rows.training, mix, interrupts.hold)
-        held_out = HeldOut(rows, policy, prepared, prepared.as_before(record), grade, can_grade, on_progress)
+        before = prepared.asking_as(record.get("before"))
+        held_out = HeldOut(rows, policy, choice.method, prepared, before, grade, can_grade, on_progress)
         limits = settings.part(Limits, max_new_tokens=prepared.max_new_tokens)
         supervisor = Supervisor(trainer, held_out, writer, interrupts, limits)
         supervisor.train(on_step)
-        result = _conclude(supervisor, held_out, writer, record["verdict_steps"])
+        result = conclude(supervisor, held_out, writer, record, start)
         processes.once(lambda: report(run.path))
-        return result
+        return Run(run.path, result.line, result.comparison, supervisor.history)
 
 
-def _searched(search: PromptSearch, record: dict[str, Any], rivals: bool) -> tuple[Prepared, dict[str, Any]]:
-    """The prompt to train with, and a record that has the starting model's best one: the verdict's "before"."""
-    prepared, candidates = search.settled(training=True, rivals=rivals and "before" not in record)
-    if not candidates:
-        return prepared, dict(record)
-    before = best(sorted(candidates, key=lambda each: each.style != prepared.template.style))
-    saved = prepared.asking(before.style, before.max_new_tokens).as_saved()
-    return prepared, record | {"before": saved, "prompts": [each.summary for each in candidates]}
+def _chosen(search: PromptSearch, job: Job) -> tuple[Choice, dict[str, Any]]:
+    """And a record that has the starting model's best prompt: the verdict's "before"."""
+    record, rivals = dict(job.record), bool(job.rows.verdict) and "before" not in job.record
+    if job.resumes:
+        choice = Choice(record["method"], *search.settled(record["method"], rivals))
+    else:
+        choice = choose(search, job.rows.validation, rivals)
+    if choice.candidates:
+        before = best(sorted(choice.candidates, key=lambda each: each.style != choice.prepared.template.style))
+        record["before"] = choice.prepared.asking(before.style, before.max_new_tokens).as_saved()
+        record["prompts"] = [each.summary for each in choice.candidates]
+    if choice.trial and choice.tried:
+        record["trial"] = asdict(choice.trial) | choice.tried.as_saved()
+    return choice, record | {"method": choice.method}
 
 
 def _as_settled(prepared: Prepared, recipe: Recipe, placement: Placement) -> dict[str, Any]:
@@ -137,23 +144,3 @@ def _as_settled(prepared: Prepared, recipe: Recipe, placement: Placement) -> dic
     settled |= {"template": style.name, "max_new_tokens": prepared.max_new_tokens}
     parts = {"prompt": asdict(style), "recipe": asdict(recipe), "plan": placement.as_dict()}
     return {"settings": asdict(prepared.settings) | settled} | parts
-
-
-def _conclude(supervisor: Supervisor, held_out: HeldOut, writer: RunWriter, verdict_steps: list[int]) -> Run:
-    run, policy, state = writer.run, held_out.policy, supervisor.state
-    writer.adapter(run.path / "last-adapter")
-    if supervisor.best:
-        policy.load_weights(supervisor.best)
-    chosen, looks = supervisor.progress.best_step or state.step, sorted({*verdict_steps, state.step})
-    verdict = held_out.verdict(state.drawn * held_out.trained.settings.group_size, len(looks))
-    for name, results in verdict.results:
-        writer.evaluation(name, results)
-    if verdict.comparison and verdict.comparison.outcome == "worse":
-        policy.restart()
-        chosen = 0
-    for remark in verdict.remarks:
-        logger.warning(remark)
-    writer.adapter(run.adapter, None if chosen else held_out.before.as_saved())
-    summary = {"adapter_step": chosen, "accuracy_by_step": supervisor.progress.accuracies, "remarks": verdict.remarks}
-    writer.verdict(verdict.record | summary | {"verdict": verdict.line}, looks)
-    return Run(run.path, verdict.line, verdict.comparison, supervisor.history)

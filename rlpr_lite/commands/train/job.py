@@ -71,7 +71,7 @@ def define(model: str | Path, data: Source, out: str | Path | None, resume: bool
     else:
         _refuse_differences(run, saved, record)
         rows, earlier = _resumed_rows(run, saved, prepared, problems, eval_rows), saved_rows(run, earlier=True)
-        record |= {name: saved[name] for name in ("before", "prompts") if name in saved}
+        record |= {name: saved[name] for name in ("method", "trial", "before", "prompts") if name in saved}
         record["verdict_steps"] = saved.get("verdict_steps", [len(run.lines("metrics.jsonl"))] if run.verdict() else [])
     record["data"] |= {part: len(each) for part, each in vars(rows).items()}
     return Job(run, prepared, rows, earlier, record, saved is not None, saved["recipe"] if saved else {})

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rlpr_lite.commands.train.verdict import HeldOut
 from rlpr_lite.config import Limits
-from rlpr_lite.loop import Trainer
+from rlpr_lite.loop import FineTuner
 from rlpr_lite.model.hardware import used_bytes
 from rlpr_lite.runs.alerts import alerts
 from rlpr_lite.runs.checkpoints import Checkpoint
@@ -24,7 +24,7 @@ OnStep = Callable[[StepReport], None]
 
 class Supervisor:
     def __init__(
-        self, trainer: Trainer, held_out: HeldOut, writer: RunWriter, interrupts: Interrupts, limits: Limits
+        self, trainer: FineTuner, held_out: HeldOut, writer: RunWriter, interrupts: Interrupts, limits: Limits
     ) -> None:
         """The trainer's optimiser must hold `interrupts` before it changes a weight."""
         self._trainer, self._policy, self._held_out, self._writer = trainer, trainer.policy, held_out, writer
@@ -65,11 +65,12 @@ class Supervisor:
         self.state, self.progress = step.state, replace(self.progress, seconds=self.progress.seconds + seconds)
         metrics, accuracies = step_metrics(step, seconds), self.progress.accuracies
         self.history.append(metrics)
-        sample = sample_record(self.state.step, (step.kept or step.sampled)[0], self._policy.tokenizer)
+        groups = list(step.kept or step.sampled)
+        sample = sample_record(self.state.step, groups[0], self._policy.tokenizer) if groups else None
         self._writer.step(metrics, sample, accuracies.get(self.state.step - 1))
         self._interrupts.release()
         done, memory = self._share_done, used_bytes(self._policy.device)
-        return StepReport(metrics, step.sampled, done, self.progress.seconds, memory, self.history, accuracies)
+        return StepReport(metrics, list(step.sampled), done, self.progress.seconds, memory, self.history, accuracies)
 
     def _validate(self) -> None:
         """Try the present weights on the validation rows, and keep them if they are the best so far."""

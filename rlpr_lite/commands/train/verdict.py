@@ -5,10 +5,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlpr_lite.commands.common.measure import Grade, OnProgress, measure
+from rlpr_lite.commands.common.measure import Grade, OnProgress, accuracy_on, measure
 from rlpr_lite.commands.common.prepare import Prepared
+from rlpr_lite.config import METHOD_NAMES
 from rlpr_lite.evaluation.compare import ENOUGH_CLUSTERS, Comparison, compare
-from rlpr_lite.evaluation.results import Result, summarise
+from rlpr_lite.evaluation.results import Result
 from rlpr_lite.evaluation.statistics import confidence_at
 from rlpr_lite.evaluation.ungraded import compare_ungraded
 from rlpr_lite.model.policy import Policy
@@ -34,6 +35,7 @@ class Verdict:
 class HeldOut:
     rows: Rows
     policy: Policy
+    method: str
     trained: Prepared  # with the training prompt
     before: Prepared  # with the starting model's best prompt
     grade: Grade
@@ -48,8 +50,7 @@ class HeldOut:
         return 0 < self.validation_rows <= VALIDATION_SHARE * responses_since
 
     def validation_accuracy(self) -> float:
-        results = self._results(self.rows.validation, "checkpoint", self.trained)
-        return summarise(results).accuracy if any(result.graded for result in results) else 0.0
+        return accuracy_on(self.rows.validation, self.trained, self.policy, self.grade)
 
     def verdict(self, responses: int, look: int) -> Verdict:
         """Of the present weights against the starting model, each decoded as it would be used.
@@ -82,7 +83,9 @@ class HeldOut:
             sampled = compare(results[2][1], results[3][1], confidence)
             record["sampled"] = sampled.as_dict()
             remarks.append(f"With {samples} samples at temperature {self.trained.settings.temperature}: {sampled}.")
-        line = "held-out " + comparison.verdict_with(f", against the {start} model's best prompt ({prompt})")
+        line = "held-out " + comparison.verdict_with(
+            f", {METHOD_NAMES[self.method]} against the {start} model's best prompt ({prompt})"
+        )
         return Verdict(line, record, remarks, comparison, tuple(results))
 
     def _sized(self, responses: int) -> list[Problem]:
