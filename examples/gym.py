@@ -31,7 +31,13 @@ def main(model, task="chain_sum", steps=30, **options):
     ]
     scorer = f"{__file__}:gym_score"
     return rlpr_lite.train(
-        model, rows, reward=f"{scorer}=1,probability=0.5", grader=scorer, steps=int(steps), **options
+        model,
+        rows,
+        reward=f"{scorer}=1,probability=0.5",
+        grader=scorer,
+        ignore_column="entry",
+        steps=int(steps),
+        **options,
     )
 
 

@@ -99,7 +99,6 @@ class Settings:
     header: bool | None = setting(None, DATA, "Whether a table names its columns. If not, they are 1, 2 and so on.")
     split: str | None = setting(None, DATA, "The split of a hub or saved dataset.")
     subset: str | None = setting(None, DATA, "The configuration of a hub dataset, or the Excel sheet.")
-    legacy_reader: bool | None = setting(None, DATA, "Read data by the rules of earlier releases, as their runs do.")
 
     device: str = setting("auto", HARDWARE, "Where to run.", choices=("auto", "cuda", "mps", "cpu"))
     dtype: str = setting(

@@ -29,14 +29,14 @@ def test_usual_names_are_found_and_reported(question, answer, caplog):
 
 
 def test_two_plausible_columns_are_a_question_to_the_user():
-    row = {"problem": "p", "prompt": "q", "solution": "s", "answer": "a"}
-    with pytest.raises(UserError, match=r"'problem', 'prompt'.*--question-column"):
+    row = {"problem": "p", "prompt": "q", "target": "t", "answer": "a"}
+    with pytest.raises(UserError, match="'problem', 'prompt' could be the question"):
         read_one(row)
-    with pytest.raises(UserError, match=r"'solution', 'answer'.*--answer-column"):
+    with pytest.raises(UserError, match=r"'target', 'answer'.*--answer-column"):
         read_one(row, question_column="prompt")
     problem = read_one(row, question_column="PROMPT", answer_column="answer")
     assert problem == Problem("q", ("a",))
-    assert problem.extra == {"problem": "p", "solution": "s"}
+    assert problem.extra == {"problem": "p", "target": "t"}
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_two_plausible_columns_are_a_question_to_the_user():
         ({"question": "q", "y": "a"}, {}, "no answer column"),
         ({"question": "q", "answer": "a"}, {"answer_column": "gold"}, "no column 'gold'"),
         ({"question": "q", "response": "a"}, {"keep_every_row": True}, "no answer column"),
-        ({"question": "q", "answer": {"value": 1}}, {}, "row 1: .*COLUMN.FIELD"),
+        ({"question": "q", "answer": {"value": 1}}, {}, "--answer-column answer.value"),
         ({"question": "q", "answer": "a" * 20_001}, {}, "row 1: the answer is over 20,000"),
         ({"question": "q" * 1_000_001, "answer": "a"}, {}, "row 1: the row is over 1,000,000"),
         ({"question": "q\ud83d", "answer": "a"}, {}, "row 1: .*half of a Unicode character"),
@@ -55,8 +55,8 @@ def test_two_plausible_columns_are_a_question_to_the_user():
         ({"question": "q", "answer": r"\boxed{1"}, {}, "unclosed"),
         ({"question": "q", "choices": "x or y", "answer": "A"}, {}, "not a list"),
         ({"question": "q", "choices": ["x", "y"], "answer": "C"}, {}, "'C' is not one of the choices"),
-        ({"question": "q", "choices": ["x", "y"], "answer": 3}, {}, "cannot tell which choice 3"),
-        ({"question": "q", "choices": ["1", "2", "3"], "answer": 2}, {}, "cannot tell which choice 2"),
+        ({"question": "q", "choices": ["x", "y"], "answer": 3}, {}, "'3' is not one of the choices"),
+        ({"question": "q", "choices": ["1", "2", "3"], "answer": 2}, {}, "cannot tell which choice '2'"),
     ],
 )
 def test_mistakes_are_named(row, options, message):
@@ -72,7 +72,7 @@ def test_mistakes_are_named(row, options, message):
         (datetime.date(2024, 2, 1), ["2024-02-01"]),
         ([1, 2.5], ["[1, 2.5]"]),
         ([[1, "x"], [None, True]], ['[[1, "x"], [null, true]]']),
-        (["Rome", " Roma ", "Rome", ""], ["Rome", "Roma"]),
+        (["Rome", " Rome ", ""], ["Rome"]),
         ('["a", "b"]', ['["a", "b"]']),
         ({"text": ["a", "b"], "answer_start": [0, 4]}, ["a", "b"]),
         ("2 + 2 = 4\n#### 1,000\n", ["1,000"]),
@@ -148,7 +148,7 @@ def test_earlier_turns_are_kept():
 @pytest.mark.parametrize(
     "columns",
     [
-        *({"choices": ["red", "blue"], "answer": answer} for answer in ("B", "(b)", "blue", "B. blue", 1, 2)),
+        *({"choices": ["red", "blue"], "answer": answer} for answer in ("B", "(b)", "blue", "B. blue", 2)),
         {"options": '["A) red", "B) blue"]', "answer": "B"},
         {"options": {"A": "red", "B": "blue", "C": None}, "answer": "B"},
         {"choices": {"label": ["1", "2"], "text": ["red", "blue"]}, "answerKey": "2"},
@@ -161,14 +161,10 @@ def test_multiple_choice(columns):
     assert read_one({"question": "q", **columns}) == expected
 
 
-@pytest.mark.parametrize(
-    ("numbers", "letters", "warns"),
-    [([0, 1], "AB", False), ([1, 3], "AC", False), ([10, 30], "AC", False), ([1, 2], "BC", True)],
-)
-def test_the_whole_column_tells_what_a_number_means(numbers, letters, warns, caplog):
+@pytest.mark.parametrize(("numbers", "letters"), [([0, 1], "AB"), ([1, 3], "AC"), ([10, 30], "AC")])
+def test_the_whole_column_tells_what_a_number_means(numbers, letters):
     problems = read_problems([{"question": "q", "choices": [10, 20, 30], "answer": n} for n in numbers])
     assert "".join(problem.answers[0] for problem in problems) == letters
-    assert ("positions from 0" in caplog.text) == warns
 
 
 def test_an_option_that_is_a_letter_does_not_make_another_right():

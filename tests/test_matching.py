@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rlpr_lite.evaluation import maths
 from rlpr_lite.evaluation.matching import canonical, extract_answer, matches
-from rlpr_lite.reader.cells import final_answer
+from rlpr_lite.reader.solutions import solved
 from rlpr_lite.records import Problem
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
@@ -181,7 +181,7 @@ def test_a_denial_is_excused_only_where_the_question_has_it():
 
 @pytest.mark.parametrize(("solution", "answer"), [("So $\\fbox{13}$.", "13"), ("So $\\boxed 2$.", "2")])
 def test_a_reference_is_reduced_to_any_kind_of_box(solution, answer):
-    assert final_answer(solution) == answer
+    assert solved(solution)[0] == answer
 
 
 def test_any_accepted_answer_is_right():

@@ -15,6 +15,7 @@ def data(sources: Data, **options: Any) -> None:
     problems = read_problems(sources, **options)
     for problem in problems:
         optional = {"system": problem.system, "choices": problem.choices, "group": problem.group}
+        optional["reasoning"] = problem.reasoning
         row = {"question": problem.question, "answers": problem.answers}
         row |= {key: value for key, value in optional.items() if value}
         sys.stdout.write(_printable_json(row) + "\n")

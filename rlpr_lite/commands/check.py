@@ -84,7 +84,7 @@ def check(
     problems = read_for(run := run_of(Path(model).expanduser()), data, options)
     prepared = prepare(model, options | {"num_processes": 1}, training=True)
     settings, problems = prepared.settings, list(prepared.fitting(problems).values())
-    earlier = history(run, problems) if run else None
+    earlier = history(run, data, problems) if run else None
     training = divide(problems, None, settings.holdout, settings.seed, earlier).training  # the others choose nothing
     sample = random.Random(settings.seed).sample(training, min(len(training), max(rows, _ROWS_LOOKED_AT)))
     grader = Grader(settings.part(GraderOptions), problems)

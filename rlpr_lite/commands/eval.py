@@ -77,7 +77,7 @@ def eval(
     prepared.warn_if_exported()
     if before:
         prepared = prepared.as_before(config)
-    seen = _trained_on(run, problems) if run and not trained_rows else set()
+    seen = _trained_on(run, data, problems) if run and not trained_rows else set()
     rows = {str(number): problem for number, problem in prepared.fitting(problems).items() if number not in seen}
     samples = prepared.settings.samples or DEFAULT_SAMPLES
     grader = Grader(prepared.settings.part(GraderOptions), problems)
@@ -111,9 +111,9 @@ def _of_base(config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: config["settings"][name] for name in ("instruction", "prompt_format", "four_bit")}
 
 
-def _trained_on(run: RunFolder, problems: Sequence[Problem]) -> set[int]:
+def _trained_on(run: RunFolder, data: Source, problems: Sequence[Problem]) -> set[int]:
     """By number from 1, the rows that the run trained on or chose its checkpoint by, and those that repeat one."""
-    rows = history(run, problems)
+    rows = history(run, data, problems)
     held_out = {*rows.verdict} - {*rows.training}
     repeats = zip(problems, overlapping(problems, rows.training + rows.validation), strict=True)
     seen = {number for number, (problem, is_repeat) in enumerate(repeats, 1) if is_repeat and problem not in held_out}

@@ -69,7 +69,7 @@ class Scorer:
 
     def score(self, question: str, answer: str | Sequence[str], response: str, cut_off: bool = False) -> RewardRow:
         """`cut_off` says that the response ran into a token limit."""
-        return next(self.score_all(read_problems([{"question": question, "answer": answer}]), [response], [cut_off]))
+        return next(self.score_all(self._read([{"question": question, "answer": answer}]), [response], [cut_off]))
 
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float]:
         """TRL's call: texts or conversations, and the dataset's other columns, the references among them."""
@@ -81,7 +81,12 @@ class Scorer:
         ]
         responses = [each if isinstance(each, str) else each[-1]["content"] for each in completions]
         cut_off = [bool(ids) and ids[-1] not in self._prepared.chat.stops for ids in columns.get("completion_ids", ())]
-        return [row.reward for row in self.score_all(read_problems(rows, keep_every_row=True), responses, cut_off)]
+        return [row.reward for row in self.score_all(self._read(rows), responses, cut_off)]
+
+    def _read(self, rows: list[dict[str, Any]]) -> list[Problem]:
+        """A few rows cannot show what their lists mean, and a trainer's loop is no place to ask."""
+        lists = None if all(isinstance(row["answer"], str) for row in rows) else "any"
+        return read_problems(rows, keep_every_row=True, list_answers=self._prepared.settings.list_answers or lists)
 
     def score_all(
         self, problems: Sequence[Problem], responses: Sequence[str], cut_off: Sequence[bool] = (), entropy: bool = False

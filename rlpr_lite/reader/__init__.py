@@ -1,14 +1,18 @@
-"""The user's data → problems: sources → tables of rows → problems. Never imports torch."""
+"""The user's data → problems: sources → tables of raw rows → problems. Never imports torch."""
 
 from collections.abc import Sequence
 from typing import cast
 
-from rlpr_lite.reader.problems import to_problems
-from rlpr_lite.reader.sources import Source, read_tables
-from rlpr_lite.reader.table import Request
+from rlpr_lite.config import DATA, given, names_in
+from rlpr_lite.reader.columns import Pool, check_named
+from rlpr_lite.reader.problems import check_rows, to_problems
+from rlpr_lite.reader.sources import Source, are_problems, read_tables
+from rlpr_lite.reader.table import Request, Table, log
 from rlpr_lite.records import Problem
 
-__all__ = ["Source", "read_problems"]
+__all__ = ["Request", "Source", "Table", "read_problems", "read_rows"]
+
+CHARACTERS_SHOWN = 600
 
 
 def read_problems(
@@ -26,19 +30,53 @@ def read_problems(
     header: bool | None = None,
     split: str | None = None,
     subset: str | None = None,
-    legacy_reader: bool | None = None,
     need_answers: bool = True,
     need_group: bool = True,
+    need_named: bool = True,
     keep_every_row: bool = False,
 ) -> list[Problem]:
     """Read files, a hub dataset or rows in memory, in order.
 
     Rows with no question, or no answer while `need_answers`, are skipped with a warning;
     under `keep_every_row` they are an error, so that problems and rows match one to one.
+    Unless `need_group`, the data may lack the group's column; unless `need_named`, those that were
+    named for context, choices or reasoning, as when one set of options serves two sources.
     """
-    if isinstance(source, list | tuple) and source and all(isinstance(item, Problem) for item in source):
+    arguments = locals()
+    if are_problems(source):
         return cast(list[Problem], list(source))
+    settings = given({name: arguments[name] for name in names_in(DATA)}, names_in(DATA))
     request = Request(
-        question_column, answer_column, split, subset, need_answers, keep_every_row, group_column, need_group
+        **{name: value for name, value in settings.items() if value is not None},
+        need_answers=need_answers,
+        need_group=need_group,
+        need_named=need_named,
+        keep_every_row=keep_every_row,
     )
-    return [problem for table in read_tables(source, request) for problem in to_problems(table, request)]
+    problems = [problem for _, by_place in read_rows(source, request) for problem in by_place.values()]
+    if not keep_every_row:
+        log.info("The first row, as the model will see it:\n%s", _preview(problems[0]))
+    return problems
+
+
+def read_rows(source: Source, request: Request) -> list[tuple[Table, dict[str, Problem]]]:
+    """Each table of raw rows, with the problems that they give, by their rows' places."""
+    tables = list(read_tables(source, request))
+    for table in tables:
+        check_rows(table)
+    pools = [Pool(table) for table in tables]
+    check_named(pools, request)
+    return [(pool.table, to_problems(pool, request)) for pool in pools]
+
+
+def _preview(problem: Problem) -> str:
+    parts = {"system": problem.system, "question": problem.question, "reasoning": problem.reasoning}
+    parts["answer"] = " | ".join(problem.answers)
+    lines = []
+    for part, text in parts.items():
+        if text:
+            half = CHARACTERS_SHOWN // 2
+            text = text if len(text) <= CHARACTERS_SHOWN else f"{text[:half]} […] {text[-half:]}"
+            inert = "".join(char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
+            lines.append(f"  {part:10}" + inert.replace("\n", "\n" + " " * 12))
+    return "\n".join(lines)

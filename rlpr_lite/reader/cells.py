@@ -1,21 +1,31 @@
-"""One cell's value → text, answers or a conversation."""
+"""One cell's value → text."""
 
 import datetime
 import json
 import re
-from typing import Any, TypeGuard
+from typing import Any
 
-from rlpr_lite.evaluation.boxed import boxes
-from rlpr_lite.reader.table import MAX_ANSWER_CHARACTERS, RowError, TypedNumber, listing
+from rlpr_lite.reader.table import Row, RowError, Shown, TypedNumber, listing
 
 SURROGATE = re.compile(r"[\ud800-\udfff]")
-GSM8K_ENDING = re.compile(r"(?<!\S)####(?!#)(.*)")
-ROLES = {"system": "System", "developer": "System", "user": "User", "human": "User"}
-ROLES |= {"assistant": "Assistant", "gpt": "Assistant", "model": "Assistant"}
 
 
-class SkipRow(Exception):
-    """A row that is well formed but of no use. The message ends "a row with …"."""
+def cell(row: Row, column: str | None) -> Any:
+    """The value in `column`, where `a.b` is the field b of the object in a."""
+    if column is None:
+        return None
+    if column in row or "." not in column:
+        return row.get(column)
+    outer, inner = column.split(".", 1)
+    return cell(row[outer], inner) if isinstance(row.get(outer), dict) else None
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, list | tuple | dict):
+        return not value
+    return value is None or (isinstance(value, float) and value != value)
 
 
 def as_text(value: Any) -> str:
@@ -24,9 +34,11 @@ def as_text(value: Any) -> str:
         if not value.isascii() and SURROGATE.search(value):
             raise RowError("the text holds half of a Unicode character, such as a cut emoji. Remove it.")
         return value.strip()
+    if value is None:
+        return ""
     if hasattr(value, "tolist"):  # numpy
         return as_text(value.tolist())
-    if value is None or value != value:  # NaN is how pandas writes a missing value
+    if value != value:  # NaN is how pandas writes a missing value
         return ""
     if isinstance(value, bool):
         return str(value).lower()
@@ -34,15 +46,27 @@ def as_text(value: Any) -> str:
         items = (json.dumps(item, ensure_ascii=False) if isinstance(item, str) else item for item in value)
         return f"[{', '.join(as_text(item) or 'null' for item in items)}]"
     if isinstance(value, dict):
-        raise RowError(
-            f"expected text, found an object with {listing(value)}. "
-            "Name a field with --question-column or --answer-column, as COLUMN.FIELD."
-        )
+        raise RowError(f"expected text, found an object with {listing(value)}. Write the value as text.")
     if isinstance(value, bytes):
         raise RowError("expected text, found bytes. Store the column as text.")
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")  # Excel has no date without a time
     return str(value)
+
+
+def as_passage(value: Any, between: str = "\n\n") -> str:
+    """All of a value: a list's items in turn, and an object's fields under their names."""
+    if isinstance(value, dict):
+        fields = ((name, as_passage(item, "\n")) for name, item in value.items())
+        return "\n".join(f"{name}: {text}" for name, text in fields if text)
+    if isinstance(value, list):
+        texts = (as_passage(item, "\n") if _holds_object(item) else as_text(item) for item in value)
+        return between.join(filter(None, texts))
+    return as_text(value)
+
+
+def _holds_object(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and any(map(_holds_object, value)))
 
 
 def as_list(value: Any) -> Any:
@@ -56,63 +80,10 @@ def as_list(value: Any) -> Any:
 
 
 def ordinary(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.value if isinstance(value, Shown) else value
     if isinstance(value, dict):
         return {key: ordinary(item) for key, item in value.items()}
     if isinstance(value, list):
         return [ordinary(item) for item in value]
     return float(value) if isinstance(value, TypedNumber) else value
-
-
-def accepted_answers(value: Any, lists_are_sets: bool) -> list[str]:
-    if isinstance(value, dict) and "text" in value:  # SQuAD
-        value = value["text"]
-    if lists_are_sets or not isinstance(value, str):
-        value = as_list(value)
-    if is_conversation(value):
-        value = _turns(value)[-1][1]
-    is_set = isinstance(value, list | tuple) and (lists_are_sets or all(isinstance(v, str) for v in value))
-    return [text for text in map(as_text, value if is_set else [value]) if text]
-
-
-def final_answer(solution: str) -> str:
-    """What follows #### on the last line, or what is boxed, or else all of it."""
-    if ending := GSM8K_ENDING.search(solution, solution.rfind("\n") + 1):
-        solution = ending[1].strip()
-    if "box" in solution and (outer := [box for box in boxes(solution) if not box.nested]):
-        if outer[-1].end is None:
-            raise SkipRow("an unclosed \\boxed")
-        solution, *others = {solution[box.start : box.end].strip() for box in outer}
-        if others:
-            raise SkipRow("several different \\boxed answers")
-    if len(solution) > MAX_ANSWER_CHARACTERS:
-        raise RowError(f"the answer is over {MAX_ANSWER_CHARACTERS:,} characters long. Keep only its result.")
-    return solution
-
-
-def is_conversation(value: Any) -> TypeGuard[list[dict[str, Any]]]:
-    return isinstance(value, list) and bool(value) and all(isinstance(turn, dict) for turn in value)
-
-
-def split_conversation(messages: list[dict[str, Any]]) -> tuple[str, str, str]:
-    """System prompt, question and closing reply. Earlier turns become a transcript in the question."""
-    turns = _turns(messages)
-    system = "\n\n".join(text for role, text in turns if role == "System")
-    turns = [(role, text) for role, text in turns if role != "System"]
-    reply = turns.pop()[1] if turns and turns[-1][0] == "Assistant" else ""
-    question = turns[0][1] if len(turns) == 1 else "\n\n".join(f"{role}: {text}" for role, text in turns)
-    return system, question, reply
-
-
-def _turns(messages: list[dict[str, Any]]) -> list[tuple[str, str]]:
-    turns = []
-    for message in messages:
-        role = ROLES.get(str(message.get("role", message.get("from"))).lower())
-        content = message.get("content", message.get("value"))
-        if is_conversation(content):  # OpenAI's list of parts
-            if any(part.get("type") != "text" for part in content):
-                raise SkipRow("a message that is not text")
-            content = "\n".join(as_text(part.get("text")) for part in content)
-        if not role:
-            raise SkipRow("a message that is not from system, user or assistant")
-        turns.append((role, as_text(content)))
-    return turns

@@ -1,91 +1,170 @@
 """Multiple choice: the options, and which of them an answer means."""
 
 import re
-from dataclasses import replace
+from collections.abc import Iterable, Mapping, Sequence
 from string import ascii_uppercase as LETTERS
+from typing import Any, NamedTuple
 
 from rlpr_lite.errors import UserError
-from rlpr_lite.reader.cells import as_list, as_text
-from rlpr_lite.reader.columns import Columns
-from rlpr_lite.reader.table import Row, RowError, listing, log
-from rlpr_lite.records import Problem
+from rlpr_lite.reader.answers import as_one_answer
+from rlpr_lite.reader.cells import as_list, as_text, cell
+from rlpr_lite.reader.conversations import is_objects
+from rlpr_lite.reader.table import Request, Row, RowError, column_flags, listing
 
 LETTER = re.compile(r"\(?([A-Za-z])[.)]?")
 INDEX = re.compile(r"[0-9]{1,2}(\.0)?")  # pandas makes floats of a column with a gap
+LABEL = re.compile(r"(?:option|choice)[ _]?(\w\d?)|\(?([A-Z])[.)]?", re.IGNORECASE)
+OWN_LETTER = re.compile(r"\(?([A-Z])[.):]\s*")
+BETWEEN_OPTIONS = re.compile(r"\s*[,;]\s*(?:and )?| and ")
+READINGS = {
+    "letter": "its label",
+    "text": "its text",
+    "from-0": "its position from 0",
+    "from-1": "its position from 1",
+}
+
+Options = dict[str, str]  # texts, by the labels that the file gives them
 
 
-def read_choices(row: Row, columns: Columns) -> dict[str, str]:
-    """The options' texts by the labels that the row's answer would use."""
-    cells = [row.get(name) for name in columns.choices]
-    value = as_list(cells[0]) if len(cells) == 1 else dict(zip(LETTERS, cells, strict=False))
-    if isinstance(value, dict) and all(isinstance(value.get(key), list) for key in ("label", "text")):  # ARC
-        value = dict(zip(value["label"], value["text"], strict=False))
+class Pick(NamedTuple):
+    """An answer, and the option that it means under each reading that fits it."""
+
+    place: str
+    answer: str
+    options: Options
+    meanings: dict[str, int]
+
+
+def read_options(row: Row, columns: Sequence[str], labels: Sequence[str]) -> Options:
+    if len(columns) > 1:
+        texts = (as_text(cell(row, name)) for name in columns)
+        return {label: text for label, text in zip(labels, texts, strict=False) if text}
+    value = _listed(cell(row, columns[0]))
     if not isinstance(value, dict | list | tuple) and not as_text(value):
         return {}
     if not isinstance(value, dict | list | tuple) or len(value) > len(LETTERS):
-        raise RowError('the choices are not a list of at most 26. Write them like ["a", "b"].')
+        raise RowError(
+            'the choices are not a list of at most 26. Write them like ["a", "b"], '
+            f"or show them as they are with {column_flags('context', columns[0])}."
+        )
     if isinstance(value, dict):
-        return {as_text(label): as_text(text) for label, text in value.items() if as_text(text)}
-    choices = dict(zip(LETTERS, map(as_text, value), strict=False))
-    bare = {letter: re.sub(rf"^\(?{letter}[.):]\s*", "", text) for letter, text in choices.items()}
-    return bare if all(bare[letter] != text for letter, text in choices.items()) else choices
+        return {as_text(label): text for label, item in value.items() if (text := as_text(item))}
+    options = dict(zip(LETTERS, map(as_text, value), strict=False))
+    return _without_letters(options) or options
 
 
-def lettered(choices: tuple[str, ...]) -> str:
-    return "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, choices, strict=False))
+def _listed(value: Any) -> Any:
+    value = as_list(value)
+    if isinstance(value, str) and "\n" in value:
+        lines = [line.strip() for line in value.split("\n") if line.strip()]
+        return lines if _without_letters(dict(zip(LETTERS, lines, strict=False))) else value
+    if isinstance(value, dict) and all(isinstance(value.get(key), list) for key in ("label", "text")):  # ARC's Parquet
+        return dict(zip(map(as_text, value["label"]), value["text"], strict=False))
+    if is_objects(value) and all("text" in option for option in value):  # ARC's JSON
+        texts = [option["text"] for option in value]
+        labels = [as_text(option.get("label")) for option in value]
+        return dict(zip(labels, texts, strict=True)) if all(labels) and len({*labels}) == len(labels) else texts
+    return value
 
 
-def to_letter(answer: str, choices: dict[str, str]) -> str:
-    """The letter of the option that `answer` names. A number is left for `settle_answers`."""
-    letter = LETTER.fullmatch(answer)
-    for wanted, among in (
-        (answer, list(choices)),
-        (letter and letter[1].upper(), [label.upper() for label in choices]),
-        (not INDEX.fullmatch(answer) and answer, list(choices.values())),
-        (answer, lettered(tuple(choices.values())).split("\n")),
-    ):
-        if wanted in among:
-            return LETTERS[among.index(wanted)]
-    if INDEX.fullmatch(answer):
-        return answer
+def _without_letters(options: Options) -> Options | None:
+    """If each begins with its own, as in "B) zinc"."""
+    bare = {}
+    for letter, text in options.items():
+        if not (own := OWN_LETTER.match(text)) or own[1] != letter:
+            return None
+        bare[letter] = text[own.end() :]
+    return bare
+
+
+def lettered(texts: Iterable[str]) -> str:
+    return "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, texts, strict=False))
+
+
+def picks_in(place: str, answer: str, options: Options) -> list[Pick]:
+    """One, or several for an answer such as "B, C"."""
+    if meanings := _meanings(answer, options):
+        return [Pick(place, answer, options, meanings)]
+    parts = list(answer) if answer.isalpha() and answer.isupper() else BETWEEN_OPTIONS.split(answer)
+    picks = [Pick(place, part, options, _meanings(part, options)) for part in parts]
+    if len({*parts}) == len(parts) and all(pick.meanings for pick in picks):
+        return picks
     raise RowError(
         f"the answer {listing([answer])} is not one of the choices. "
-        "Give its letter, or rename the columns that are not choices."
+        "Give its letter, or add --ignore-column for each column that does not hold choices."
     )
 
 
-def settle_answers(name: str, problems: dict[str, Problem]) -> dict[str, Problem]:
-    """Give each answer as a letter and as the option's text: a model may write either."""
-    readings = _number_readings(name, problems)
-    settled = dict(problems)
-    for place, problem in problems.items():
-        if problem.choices:
-            indices = [readings[place, a] if INDEX.fullmatch(a) else LETTERS.index(a) for a in problem.answers]
-            # An option whose text is a letter would pass for another option.
-            texts = [problem.choices[i] for i in indices if not LETTER.fullmatch(problem.choices[i])]
-            answers = dict.fromkeys([*(LETTERS[i] for i in indices), *filter(None, texts)])
-            settled[place] = replace(problem, answers=tuple(answers))
-    return settled
+def _meanings(answer: str, options: Options) -> dict[str, int]:
+    labels, texts = list(options), list(options.values())
+    meanings = {"text": texts.index(answer)} if answer in texts else {}
+    if INDEX.fullmatch(answer):
+        number = int(float(answer))
+        meanings |= {f"from-{first}": number - first for first in (0, 1) if 0 <= number - first < len(texts)}
+        label = str(number)
+    elif answer in options:
+        label = answer
+    elif named := LABEL.fullmatch(answer):
+        label = (named[1] or named[2]).upper()
+        are_numbered = all(map(INDEX.fullmatch, labels))
+        labels = list(LETTERS[: len(labels)]) if are_numbered and label.isalpha() else [*map(str.upper, labels)]
+    elif meanings:
+        return meanings
+    else:
+        label, labels = answer, [f"{letter}. {text}" for letter, text in zip(LETTERS, texts, strict=False)]
+    return meanings | {"letter": labels.index(label)} if label in labels else meanings
 
 
-def _number_readings(name: str, problems: dict[str, Problem]) -> dict[tuple[str, str], int]:
-    """A number is an option's text, or its position from 0 or 1. Only the whole table can tell which."""
-    numbers = {
-        (place, answer): problem.choices
-        for place, problem in problems.items()
-        for answer in problem.answers
-        if problem.choices and INDEX.fullmatch(answer)
-    }
-    by_text = {key: options.index(key[1]) if key[1] in options else -1 for key, options in numbers.items()}
-    from_0, from_1 = ({key: int(float(key[1])) - first for key in numbers} for first in (0, 1))
+def settled(name: str, picks: Sequence[Pick], request: Request) -> list[int]:
+    """The option that each answer means. Only the whole table can tell how answers name them."""
+    if request.choice_answers:
+        return [_as_told(name, pick, request.choice_answers) for pick in picks]
+    if reading := _only_reading(name, picks):
+        return [pick.meanings[reading] for pick in picks]
+    # The table mixes kinds of answer. Its numbers must still all be read in one way.
+    numbers = [pick for pick in picks if INDEX.fullmatch(pick.answer)]
+    if not (reading := _only_reading(name, numbers)):
+        likeliest = max(READINGS, key=lambda each: sum(each in pick.meanings for pick in numbers))
+        raise _misfit(name, next(pick for pick in numbers if likeliest not in pick.meanings), likeliest)
+    return [
+        pick.meanings[reading if INDEX.fullmatch(pick.answer) else _only_reading(name, [pick]) or ""] for pick in picks
+    ]
 
-    def misfits(reading: dict[tuple[str, str], int]) -> list[tuple[str, str]]:
-        return [key for key, index in reading.items() if not 0 <= index < len(numbers[key])]
 
-    fitting = [reading for reading in (by_text, from_0, from_1) if not misfits(reading)]
-    if not fitting or (fitting[0] is by_text and any(reading != by_text for reading in fitting)):
-        place, answer = (min(map(misfits, (from_0, from_1, by_text)), key=len) or list(numbers))[0]
-        raise UserError(f"{name}, {place}: cannot tell which choice {answer} means. Give answers as letters.")
-    if numbers and fitting == [from_0, from_1] and fitting[0] is from_0:
-        log.warning("%s: answers are read as positions from 0, so 1 is B. If 1 is A, give letters.", name)
-    return fitting[0]
+def _only_reading(name: str, picks: Sequence[Pick]) -> str | None:
+    """One that fits every answer, if all such agree."""
+    fitting = [reading for reading in READINGS if all(reading in pick.meanings for pick in picks)]
+    if "letter" in fitting:  # options that the file numbers itself are not counted anew
+        fitting = [reading for reading in fitting if reading in ("letter", "text")]
+    for pick in picks if len(fitting) > 1 else ():
+        if len({pick.meanings[reading] for reading in fitting}) > 1:
+            texts = list(pick.options.values())
+            ways = (f"--choice-answers {each} for {listing([texts[pick.meanings[each]]])}" for each in fitting)
+            raise UserError(
+                f"{name}, {pick.place}: cannot tell which choice {listing([pick.answer])} means. "
+                f"Add {', or '.join(ways)}."
+            )
+    return fitting[0] if fitting else None
+
+
+def _as_told(name: str, pick: Pick, reading: str) -> int:
+    for each in (reading,) if INDEX.fullmatch(pick.answer) else (reading, "letter", "text"):
+        if each in pick.meanings:
+            return pick.meanings[each]
+    raise _misfit(name, pick, reading)
+
+
+def _misfit(name: str, pick: Pick, reading: str) -> UserError:
+    return UserError(
+        f"{name}, {pick.place}: answers name an option by {READINGS[reading]}, "
+        f"but {listing([pick.answer])} does not. Give its letter."
+    )
+
+
+def choice_answers(alternatives: Sequence[Sequence[int]], options: Mapping[str, str]) -> list[str]:
+    """Each alternative's options by letter, and by text: a model may write either."""
+    texts = list(options.values())
+    by_letter = [", ".join([LETTERS[index] for index in indices]) for indices in alternatives]
+    by_text = ([texts[index] for index in indices] for indices in alternatives)
+    # An option whose text is a letter would pass for another option.
+    return by_letter + [as_one_answer(each) for each in by_text if all(each) and not any(map(LETTER.fullmatch, each))]

@@ -23,5 +23,6 @@ def migrated(config: dict[str, Any]) -> dict[str, Any]:
     if version <= 2:
         settings |= {"min_r": 0.0, "instruction": None, "group_column": None}
         config["data"]["validation"] = config["data"].pop("choosing")
+        config["data"]["reader"] = "v2"
         config |= {"recipe": {}, "prompt": former_style(settings["template"])}
     return config

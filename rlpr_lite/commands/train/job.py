@@ -12,7 +12,7 @@ from rlpr_lite import __version__
 from rlpr_lite.commands.common.prepare import Prepared, prepare
 from rlpr_lite.config import HARDWARE, flag, names_in
 from rlpr_lite.errors import UserError
-from rlpr_lite.reader import Source
+from rlpr_lite.reader import Source, v2
 from rlpr_lite.records import Problem, PromptStyle
 from rlpr_lite.rewards import parse_mix
 from rlpr_lite.runs.folder import FORMAT_VERSION, RunFolder, default_folder, run_of
@@ -56,15 +56,16 @@ def define(model: str | Path, data: Source, out: str | Path | None, resume: bool
     tracker_classes(options.get("track"))
     needs_answers = any(term.name != "majority" for term in parse_mix(options.get("reward", "probability")))
     parent, options = run_of(Path(model).expanduser()), dict(options)
-    problems = read_for(parent, data, options, needs_answers)
+    reader = saved["data"].get("reader") if saved else None
+    problems = v2.read(data, options, needs_answers) if reader else read_for(parent, data, options, needs_answers)
     same_model = saved is not None and saved["model"] == _name(model)
     revision, style = (saved["revision"], PromptStyle.of(saved["prompt"])) if saved and same_model else (None, None)
     prepared = prepare(model, options, revision, training=True, style=style)
-    eval_rows = eval_rows_of(asdict(prepared.settings))
+    eval_rows = eval_rows_of(asdict(prepared.settings), reader)
     record: dict[str, Any] = _record(model, prepared) | {"data": {"sha256": checksum(problems, eval_rows or ())}}
     if saved is None:
         prepared.warn_if_exported()
-        earlier = history(parent, problems) if parent else Rows()
+        earlier = history(parent, data, problems) if parent else Rows()
         rows = divide(
             *_fitting(prepared, problems, eval_rows), prepared.settings.holdout, prepared.settings.seed, earlier
         )
@@ -72,6 +73,7 @@ def define(model: str | Path, data: Source, out: str | Path | None, resume: bool
         _refuse_differences(run, saved, record)
         rows, earlier = _resumed_rows(run, saved, prepared, problems, eval_rows), saved_rows(run, earlier=True)
         record |= {name: saved[name] for name in ("before", "prompts") if name in saved}
+        record["data"] |= {"reader": reader} if reader else {}
         record["verdict_steps"] = saved.get("verdict_steps", [len(run.lines("metrics.jsonl"))] if run.verdict() else [])
     record["data"] |= {part: len(each) for part, each in vars(rows).items()}
     return Job(run, prepared, rows, earlier, record, saved is not None, saved["recipe"] if saved else {})
