@@ -12,6 +12,7 @@ from pytest import approx
 
 import rlpr_lite
 from rlpr_lite import UserError
+from rlpr_lite.reader import v2
 from rlpr_lite.runs.folder import FORMAT_VERSION, RunFolder
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -52,6 +53,40 @@ def test_a_released_run_opens_and_resumes(version):
     assert RunFolder(run.path).config()["prompt"]["frame"] == "spaced" and run.comparison.confidence > 0.95
     assert len(rlpr_lite.train("model", "data.jsonl", out="run", resume=True, steps=4).metrics) == 4
     assert RunFolder(run.path).config()["settings"]["decay_from_step"] == {1: 0, 2: 16}[version]
+
+
+def test_a_released_run_keeps_its_rows_where_they_would_be_read_otherwise_today(version):
+    """The release dropped a column named body, which is now the context."""
+    rows = [json.loads(line) for line in Path("data.jsonl").read_text().splitlines()]
+    rows = [
+        row | {"body": " ".join(f"{word}{number}" for word in "abcdefghijklmnop")} for number, row in enumerate(rows)
+    ]
+    Path("data.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    held_out = {json.loads(line)["question"] for line in Path("run/eval-base.jsonl").read_text().splitlines()}
+    today = {f"{row['body']}\n\n{row['question']}" for row in rows if row["question"] in held_out}
+    for steps in (3, 4):
+        assert {each.question for each in rlpr_lite.eval("run", "data.jsonl", samples=1, **EXACT).results} == today
+        assert len(rlpr_lite.train("model", "data.jsonl", out="run", resume=True, steps=steps).metrics) == steps
+    assert {line["question"] for line in RunFolder(Path("run")).lines("split.jsonl")} == {
+        row["question"] for row in rows
+    }
+
+
+@pytest.mark.parametrize(
+    ("row", "answers"),
+    [
+        ({"answer": ["red", "blue"], "facts": "A crate holds twelve jars."}, ("red", "blue")),
+        ({"answer": "C", "choices": ["C", "Go", "Java"]}, ("C", "Java")),
+        ({"answer": 1, "choices": ["neon", "zinc"]}, ("B", "zinc")),
+        ({"answer": "2", "Option 1": "neon", "Option 2": "zinc"}, ("2",)),
+        ({"answer": "<think>So.</think>13"}, ("<think>So.</think>13",)),
+        ({"solution": r"So \fbox{13}."}, (r"So \fbox{13}.",)),
+        ({"solution": r"So \boxed{13}."}, ("13",)),
+    ],
+)
+def test_a_released_run_reads_as_the_release_did(row, answers):
+    settings = dict.fromkeys(("question_column", "answer_column", "split", "subset"))
+    assert v2.read([{"question": "q"} | row], settings)[0].answers == answers
 
 
 def test_a_newer_format_is_refused(train):

@@ -113,6 +113,8 @@ def matches(answer: str, problem: Problem) -> bool:
     if not answer or len(answer) > LONGEST_ANSWER:
         return bool(answer) and answer.casefold() in map(str.casefold, references)
     options = _options(problem, references)
+    if problem.choices and references and re.fullmatch(r"[A-Z](, [A-Z])+", references[0]):
+        return answer in references or _picks_all(answer, references[0], options, problem.question)
     if right := {_chosen(reference, options, problem.question) for reference in references} - {None}:
         return _chosen(answer, options, problem.question) in right
     return any(_agrees(answer, reference, problem.question, *references) for reference in references)
@@ -191,6 +193,13 @@ def _options(problem: Problem, references: list[str]) -> dict[str, str]:
         listed = re.findall(r"(?m)^ *\(?([A-Ja-j])[.)] +(.+)", problem.question)
         return letters | {letter.lower(): _tidy(text) for letter, text in listed}
     return {chr(ord("a") + index): _tidy(text) for index, text in enumerate(problem.choices)}
+
+
+def _picks_all(answer: str, letters: str, options: dict[str, str], question: str) -> bool:
+    """Those options and no others. Their order counts only where every option is listed, as in a ranking."""
+    parts = answer if re.fullmatch("[A-Z]+", answer) else re.split(r"\s*[,;\n]\s*(?:and )?| and ", answer)
+    said, wanted = [_chosen(part, options, question) or "" for part in parts], letters.lower().split(", ")
+    return said == wanted or (len(wanted) < len(options) and sorted(said) == sorted(wanted))
 
 
 def _chosen(answer: str, options: dict[str, str], question: str) -> str | None:

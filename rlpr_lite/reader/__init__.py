@@ -1,16 +1,18 @@
 """The user's data → problems: sources → tables of raw rows → problems. Never imports torch."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import cast
 
 from rlpr_lite.config import DATA, given, names_in
 from rlpr_lite.reader.columns import Pool, check_named
 from rlpr_lite.reader.problems import check_rows, to_problems
 from rlpr_lite.reader.sources import Source, are_problems, read_tables
-from rlpr_lite.reader.table import Request, Table, log
+from rlpr_lite.reader.table import Request, log
 from rlpr_lite.records import Problem
 
-__all__ = ["Request", "Source", "Table", "read_problems", "read_rows"]
+__all__ = ["Source", "read_problems"]
 
 CHARACTERS_SHOWN = 600
 
@@ -53,20 +55,32 @@ def read_problems(
         need_named=need_named,
         keep_every_row=keep_every_row,
     )
-    problems = [problem for _, by_place in read_rows(source, request) for problem in by_place.values()]
+    with _no_collection():
+        problems = _read(source, request)
     if not keep_every_row:
         log.info("The first row, as the model will see it:\n%s", _preview(problems[0]))
     return problems
 
 
-def read_rows(source: Source, request: Request) -> list[tuple[Table, dict[str, Problem]]]:
-    """Each table of raw rows, with the problems that they give, by their rows' places."""
+def _read(source: Source, request: Request) -> list[Problem]:
     tables = list(read_tables(source, request))
     for table in tables:
         check_rows(table)
     pools = [Pool(table) for table in tables]
     check_named(pools, request)
-    return [(pool.table, to_problems(pool, request)) for pool in pools]
+    return [problem for pool in pools for problem in to_problems(pool, request).values()]
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Rows hold no cycles, and searching them for some would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _preview(problem: Problem) -> str:

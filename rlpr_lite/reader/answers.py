@@ -42,7 +42,7 @@ def _is_texts(value: Any) -> bool:
 
 
 def as_one_answer(parts: Sequence[str]) -> str:
-    return ("; " if any(", " in part for part in parts) else ", ").join(parts)
+    return ("; " if ", " in "\n".join(parts) else ", ").join(parts)
 
 
 def check_alternatives(name: str, lists: Mapping[str, Sequence[str]]) -> None:

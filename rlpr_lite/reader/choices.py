@@ -40,9 +40,10 @@ def read_options(row: Row, columns: Sequence[str], labels: Sequence[str]) -> Opt
         texts = (as_text(cell(row, name)) for name in columns)
         return {label: text for label, text in zip(labels, texts, strict=False) if text}
     value = _listed(cell(row, columns[0]))
-    if not isinstance(value, dict | list | tuple) and not as_text(value):
+    is_several = isinstance(value, (list, dict, tuple))
+    if not is_several and not as_text(value):
         return {}
-    if not isinstance(value, dict | list | tuple) or len(value) > len(LETTERS):
+    if not is_several or len(value) > len(LETTERS):
         raise RowError(
             'the choices are not a list of at most 26. Write them like ["a", "b"], '
             f"or show them as they are with {column_flags('context', columns[0])}."
@@ -78,7 +79,7 @@ def _without_letters(options: Options) -> Options | None:
 
 
 def lettered(texts: Iterable[str]) -> str:
-    return "\n".join(f"{letter}. {text}" for letter, text in zip(LETTERS, texts, strict=False))
+    return "\n".join(map("{}. {}".format, LETTERS, texts))
 
 
 def picks_in(place: str, answer: str, options: Options) -> list[Pick]:
@@ -164,7 +165,11 @@ def _misfit(name: str, pick: Pick, reading: str) -> UserError:
 def choice_answers(alternatives: Sequence[Sequence[int]], options: Mapping[str, str]) -> list[str]:
     """Each alternative's options by letter, and by text: a model may write either."""
     texts = list(options.values())
-    by_letter = [", ".join([LETTERS[index] for index in indices]) for indices in alternatives]
-    by_text = ([texts[index] for index in indices] for indices in alternatives)
-    # An option whose text is a letter would pass for another option.
-    return by_letter + [as_one_answer(each) for each in by_text if all(each) and not any(map(LETTER.fullmatch, each))]
+    by_letter, by_text = [], []
+    for indices in alternatives:
+        by_letter.append(", ".join([LETTERS[index] for index in indices]))
+        # An option whose text is a letter would pass for another option.
+        parts = [texts[index] for index in indices if texts[index] and not LETTER.fullmatch(texts[index])]
+        if len(parts) == len(indices):
+            by_text.append(as_one_answer(parts))
+    return by_letter + by_text

@@ -13,10 +13,14 @@ from rlpr_lite.reader import names as usual
 from rlpr_lite.reader.cells import cell, is_empty
 from rlpr_lite.reader.conversations import is_history, is_objects
 from rlpr_lite.reader.names import fold
-from rlpr_lite.reader.table import Request, Table, column_flags, listing
+from rlpr_lite.reader.table import Request, Table, column_flags, listing, log
 
 OPTION_COLUMN = re.compile(r"(?:option|choice)_?(\d\d?|[a-z])|([a-z])")
+ONE_WORD = re.compile(r"[A-Za-z_-]+")
 QUESTION_FIELDS = {"stem", "text", "question"}
+# Once the user has named one field of an object, each of the others is a column.
+QUESTIONS = usual.QUESTIONS | {f"{name}.{field}" for name in usual.QUESTIONS for field in QUESTION_FIELDS}
+CONTEXTS = usual.CONTEXTS | {f"{name}.{field}" for name in usual.CONTEXTS for field in usual.CONTEXTS}
 ROWS_COMPARED = 100
 
 
@@ -28,6 +32,7 @@ class Columns:
     history: str | None
     system: str | None
     reasoning: str | None
+    response: str | None  # beside the answer: a worked solution, where it reaches that answer
     group: str | None  # it may have another part too
     context: tuple[str, ...]
     choices: tuple[str, ...]  # one column of lists, or a column for each option
@@ -92,7 +97,7 @@ class Pool:
         return name
 
     def take_named(self, wanted: Iterable[str | None]) -> list[str]:
-        return [self.take(name) for each in wanted if each and (name := self.find(each))]
+        return [self.take(name) for each in wanted if each is not None and (name := self.find(each)) is not None]
 
     def matching(self, known: Collection[str]) -> list[str]:
         return [name for name in self.free if fold(name) in known]
@@ -129,18 +134,18 @@ def _keys(rows: Iterable[dict[str, Any]]) -> list[str]:
 def check_named(pools: Sequence[Pool], request: Request) -> None:
     """Files may differ in their columns, so a name is a mistake only if none of them has it."""
     named: dict[str, Sequence[str | None]] = {"question": [request.question_column], "answer": [request.answer_column]}
-    if request.need_named:
-        named |= {"context": request.context_column, "choices": request.choices_column}
-        named["reasoning"] = [request.reasoning_column]
+    optional: dict[str, Sequence[str | None]] = {"context": request.context_column, "choices": request.choices_column}
+    optional["reasoning"] = [request.reasoning_column]
+    named |= optional
     wanted = [(part, name, pools) for part, names in named.items() for name in names]
     if request.need_group:  # a file without it would have its groups split
         wanted += [("group", request.group_column, [pool]) for pool in pools]
     for part, name, among in wanted:
         if name and not any(pool.find(name) for pool in among):
-            raise UserError(
-                f"{among[0].table.name}: no column {name!r} among {listing(among[0].names, 30)}. "
-                f"Name one with --{part}-column."
-            )
+            absence = f"{among[0].table.name}: no column {name!r} among {listing(among[0].names, 30)}"
+            if request.need_named or part not in optional:
+                raise UserError(f"{absence}. Name one with --{part}-column.")
+            log.warning(absence)
 
 
 def choose_columns(pool: Pool, request: Request) -> Columns:
@@ -150,23 +155,30 @@ def choose_columns(pool: Pool, request: Request) -> Columns:
         for name in (request.question_column, request.answer_column, request.reasoning_column)
     )
     context, choices = pool.take_named(request.context_column), pool.take_named(request.choices_column)
-    if not question and not pool.matching(usual.QUESTIONS):
+    if not question and not pool.matching(QUESTIONS):
         question, answer = _pair(pool, answer, request)
-    asking = {*map(fold, [question] if question else pool.matching(usual.QUESTIONS))}
+    asking = {*map(fold, [question] if question else pool.matching(QUESTIONS))}
     is_alpaca = asking - {"input"} == {"instruction"}
     alpaca_input = pool.take_one("input", pool.matching({"input"}), "ignore") if is_alpaca else None
     question = pool.take_field(question or _question(pool), QUESTION_FIELDS)
     answer = answer or _answer(pool, question, request)
     _refuse_objects(pool, question, answer)
-    found = [pool.take_field(pool.take(name), usual.CONTEXTS) for name in pool.matching(usual.CONTEXTS)]
+    found = [pool.take_field(pool.take(name), usual.CONTEXTS) for name in pool.matching(CONTEXTS)]
     system = pool.take_one("system prompt", pool.matching(usual.SYSTEMS), "ignore")
     history = pool.take_one("history", [name for name in pool.matching({"history"}) if is_history(pool.first(name))])
     choices, labels = (choices, LETTERS) if choices else _choices(pool, question)
-    reasoning = reasoning or pool.take_one("reasoning", pool.filled(pool.matching(usual.REASONINGS)))
+    reasoning = reasoning or pool.take_one("reasoning", _reasonings(pool))
     group = next(iter(pool.take_named([request.group_column])), None)
     left = tuple(name for name in pool.free if name != group and not _is_settled(name, request))
-    single = (question, answer, alpaca_input, history, system, reasoning, group)
+    response = None if request.keep_every_row else next(iter(pool.matching({"response"})), None)
+    single = (question, answer, alpaca_input, history, system, reasoning, response, group)
     return Columns(*single, (*found, *context), tuple(choices), labels, left)
+
+
+def _reasonings(pool: Pool) -> list[str]:
+    """A column of single words, such as "deduction", only says what kind of reasoning a row needs."""
+    found = pool.matching(usual.REASONINGS)
+    return [name for name in found if not all(ONE_WORD.fullmatch(str(value)) for value in pool.values(name))]
 
 
 def _is_settled(name: str, request: Request) -> bool:
@@ -199,12 +211,12 @@ def _missing(pool: Pool, parts: list[str]) -> UserError:
     return UserError(
         f"{pool.table.name}: no {' or '.join(parts)} column among {listing(names, 30)}{f' {header}' * bool(header)}. "
         f"Name {'them' if len(parts) > 1 else 'one'} with {' and '.join(f'--{part}-column' for part in parts)}"
-        f"{', or add --no-header if that line is a row' if header and 'question' in parts else ''}."
+        f"{', or add --no-header if that line is a row' if header else ''}."
     )
 
 
 def _question(pool: Pool) -> str:
-    found = pool.matching(usual.QUESTIONS)
+    found = pool.matching(QUESTIONS)
     if len(found) > 1 and len(found := pool.filled(found) or found[:1]) > 1:
         *others, last = sorted(found, key=lambda name: fold(name) in {"question", *usual.CONVERSATIONS})
         raise UserError(

@@ -12,7 +12,12 @@ Messages = list[dict[str, Any]]
 
 
 def is_objects(value: Any) -> TypeGuard[list[dict[str, Any]]]:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+    if not isinstance(value, list):
+        return False
+    for item in value:  # twice as fast as all(), and asked several times of each row
+        if not isinstance(item, dict):
+            return False
+    return bool(value)
 
 
 def is_conversation(value: Any) -> TypeGuard[Messages]:
@@ -39,12 +44,15 @@ def history_messages(history: Any) -> Messages:
 
 def split_conversation(messages: Messages) -> tuple[str, str, str]:
     """System prompt, question and closing reply. Earlier turns become a transcript in the question."""
-    turns = [_turn(message) for message in messages]
-    system = "\n\n".join(text for role, text in turns if role == "System")
-    turns = [(role, text) for role, text in turns if role != "System"]
+    systems, turns = [], []
+    for role, text in map(_turn, messages):
+        if role == "System":
+            systems.append(text)
+        else:
+            turns.append((role, text))
     reply = turns.pop()[1] if turns and turns[-1][0] == "Assistant" else ""
     question = turns[0][1] if len(turns) == 1 else "\n\n".join(f"{role}: {text}" for role, text in turns)
-    return system, question, reply
+    return "\n\n".join(systems), question, reply
 
 
 def last_text(messages: Messages) -> str:
@@ -58,9 +66,9 @@ def separate_thinking(value: Any) -> str:
 
 
 def _turn(message: dict[str, Any]) -> tuple[str, str]:
-    role = ROLES.get(str(message.get("role", message.get("from"))).lower())
-    content = message.get("content", message.get("value"))
-    if is_objects(content):  # OpenAI's list of parts
+    role = ROLES.get(str(message["role"] if "role" in message else message.get("from")).lower())
+    content = message["content"] if "content" in message else message.get("value")
+    if not isinstance(content, str) and is_objects(content):  # OpenAI's list of parts
         if any(part.get("type") != "text" for part in content):
             raise SkipRow("a message that is not text")
         content = "\n".join(as_text(part.get("text")) for part in content)

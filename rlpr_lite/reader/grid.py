@@ -68,7 +68,9 @@ def _header_index(grid: Grid, request: Request) -> int:
     # A lone cell above a wider table is a title, even if it says "Questions".
     least = min(2, usual)
     roles = [count_roles(cells, request) if width >= least else 0 for cells, width in zip(top, widths, strict=True)]
-    return roles.index(max(roles)) if any(roles) else next(at for at, width in enumerate(widths) if width >= usual)
+    if request.header and any(roles):
+        return roles.index(max(roles))
+    return next(at for at, width in enumerate(widths) if width >= usual)
 
 
 def _side_notes(name: str, header: list[Any], body: Grid, width: int) -> list[int]:

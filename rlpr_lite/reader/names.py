@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from rlpr_lite.reader.table import Request
+from rlpr_lite.reader.table import Request, typeable
 
 CONVERSATIONS = {"messages", "conversations", "conversation"}
 QUESTIONS = CONVERSATIONS | {
@@ -29,7 +29,7 @@ SCORED = {"response", "correct", "cut_off", "model_answer"}  # a model's work on
 
 
 def fold(name: object) -> str:
-    return re.sub(r"[\s_-]+", "_", str(name).strip().lower())
+    return re.sub(r"[\s_-]+", "_", typeable(str(name)).strip().lower())
 
 
 def question_names(request: Request) -> set[str]:

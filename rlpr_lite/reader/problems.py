@@ -106,6 +106,8 @@ def _draft(place: str, row: Row, columns: Columns, request: Request) -> Draft:
             reasoning = reasoning or working
     if request.need_answers and not answers:
         raise SkipRow("no answer")
+    if columns.response and isinstance(response := row.get(columns.response), str):
+        reply = response
     if answers and (columns.reasoning or reply or isinstance(given, list)):
         reasoning = _reasoning(row, columns, asked, given, reply, answers[0]) or reasoning
     picks = [choices.picks_in(place, answer, options) for answer in answers] if options else []
@@ -129,19 +131,23 @@ def _prompt(asked: Any, row: Row, columns: Columns) -> tuple[str, str, str]:
     for name in reversed(columns.context):
         if passage := as_passage(cell(row, name)):
             question = f"{passage}\n\n{question}"
-    return system or (as_text(cell(row, columns.system)) if columns.system else ""), question, reply
+    if columns.system and (apart := as_text(cell(row, columns.system))) not in system:
+        system = f"{apart}\n\n{system}".strip()
+    return system, question, reply
 
 
 def _reasoning(row: Row, columns: Columns, asked: Any, given: Any, reply: str, answer: str) -> str:
     """From its own column, from beside a reply, or from a reply that reaches the answer column's result."""
-    written = as_passage(cell(row, columns.reasoning), "\n")
+    written = columns.reasoning and as_passage(cell(row, columns.reasoning), "\n")
     if written := written or conversations.separate_thinking(given if columns.answer else asked):
         return reasoning_in(written, answer)
+    if not columns.answer:
+        return ""
     try:
-        result, working = solved(reply if columns.answer else "")
+        result, working = solved(as_text(reply))
     except (SkipRow, RowError):
         return ""
-    return working if result == answer else ""
+    return (conversations.separate_thinking(asked) or working) if result == answer else ""
 
 
 def _settle_choices(name: str, drafts: dict[str, Draft], request: Request) -> None:
@@ -168,7 +174,8 @@ def _settle_lists(name: str, drafts: dict[str, Draft], request: Request) -> None
 
 def _problem(draft: Draft, row: Row, columns: Columns) -> Problem:
     answers = tuple(draft.answers if len(draft.answers) < 2 else dict.fromkeys(draft.answers))
-    extra = {name: ordinary(value) for name, value in row.items() if name not in columns.in_problem}
+    used = columns.in_problem
+    extra = {name: ordinary(value) for name, value in row.items() if name not in used}
     options, group, reasoning = tuple(draft.options.values()), draft.group or None, draft.reasoning or None
     return Problem(draft.question, answers, draft.system or None, options, extra, group, reasoning=reasoning)
 

@@ -5,7 +5,8 @@ import re
 from rlpr_lite.evaluation.boxed import Box, boxes
 from rlpr_lite.reader.table import MAX_ANSWER_CHARACTERS, RowError, SkipRow
 
-GSM8K_ENDING = re.compile(r"(?<!\S)####(?!#)(.*)")
+TAG = re.compile("</?(?:think|answer)>")
+GSM8K_ENDING = re.compile(r"####(?<!\S####)(?!#)(.*)")
 CALCULATOR_NOTE = re.compile(r"<<[^<>=\n]*=[^<>\n]*>>")
 BOX_OPENING = re.compile(r"\\(?:boxed|fbox)\s*(\{?)$")
 ANNOUNCEMENT = re.compile(
@@ -18,7 +19,7 @@ ANNOUNCEMENT_LENGTH = 200
 
 def solved(solution: str) -> tuple[str, str]:
     """What is between answer tags, after #### on the last line, or boxed, or else all of it; and the reasoning."""
-    thinking, before, answer = _untagged(solution) if "<" in solution else ("", "", solution)
+    thinking, before, answer = _untagged(solution) if TAG.search(solution) else ("", "", solution)
     if "####" in answer:
         steps, answer = _at_ending(answer)
         before = before or steps
@@ -37,7 +38,8 @@ def solved(solution: str) -> tuple[str, str]:
 def reasoning_in(solution: str, answer: str) -> str:
     """For a solution that has a column of its own. The answer is known, so a faulty marker costs no row."""
     thinking, rest = _split_thinking(solution.removeprefix("<think>"))
-    return _unmarked(_at_ending(thinking or rest.partition("<answer>")[0], else_reasoning=True)[0], answer)
+    text = thinking or rest.partition("<answer>")[0]
+    return _unmarked(_at_ending(text)[0] or CALCULATOR_NOTE.sub("", text).removeprefix("####"), answer)
 
 
 def _split_thinking(reply: str) -> tuple[str, str]:
@@ -59,13 +61,13 @@ def _untagged(reply: str) -> tuple[str, str, str]:
     return thinking, "", rest
 
 
-def _at_ending(solution: str, else_reasoning: bool = False) -> tuple[str, str]:
+def _at_ending(solution: str) -> tuple[str, str]:
     """The steps and the result, on either side of GSM8K's marker."""
     last_line = solution.rfind("\n") + 1
     if ending := GSM8K_ENDING.search(solution, last_line):
         steps = solution[: ending.start()]
         return CALCULATOR_NOTE.sub("", steps), ending[1].strip()
-    return (solution, "") if else_reasoning else ("", solution)
+    return "", solution
 
 
 def _outer_boxes(text: str) -> list[Box]:

@@ -99,7 +99,12 @@ def listing(names: Iterable[object], most: int = 12) -> str:
 
 def column_flags(part: str, *names: str) -> str:
     """Words to paste into a command."""
-    return " ".join(f"--{part}-column {shlex.quote(' '.join(str(name).split()))}" for name in names)
+    return " ".join(f"--{part}-column {shlex.quote(typeable(name))}" for name in names)
+
+
+def typeable(name: str) -> str:
+    """With a space for each character that a terminal would act on."""
+    return name if name.isprintable() else "".join(char if char.isprintable() else " " for char in name)
 
 
 def pick_part(source: str, parts: list[str], wanted: str | None, flag: str) -> str:

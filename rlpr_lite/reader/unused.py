@@ -19,10 +19,10 @@ TAG_NAME = re.compile(
 )
 # Chinese, Japanese and Thai put no spaces between words, which are about two characters long.
 WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{1,2}|[^\s\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]+")
-PLAIN_WORDS = re.compile(r"[^\W\d_]{2}(?:[^\W\d_]|[ ',-])*")
+# A number or a date, a link, or one word with a digit or a joint in it.
+CODE = re.compile(r"[\d\s.,:/%$€£+-]*|\w+://\S+|(?=.*[\d_./])[\w./:#@+-]+", re.ASCII)
 WORDS_IN_A_TAG, WORDS_IN_A_NAMED_TAG = 3, 12
 ROWS_TO_A_TAG = 10  # fewer rows cannot show that a value recurs
-LONGEST_CONSTANT = 200
 ROWS_SAMPLED = 500
 
 
@@ -49,7 +49,7 @@ def question_about(table: Table, columns: Columns, problems: Mapping[str, Proble
             f"{column_flags('ignore', name)} if the questions do without them.{also}"
         )
     return (
-        f"{table.name}: the text in {listing([name])} would go unused, such as {listing([example])}.\n"
+        f"{table.name}: the column {listing([name])} would go unused. It holds {listing([example])}.\n"
         f"Add {column_flags('context', name)} to put it before the question, {column_flags('reasoning', name)} "
         f"if it is the worked solution, or {column_flags('ignore', name)}.{also}"
     )
@@ -67,7 +67,7 @@ def _leaves(value: Any) -> Iterator[str | bytes]:
 
 
 def _lost_text(name: str, kept: Kept) -> str | bytes | None:
-    """An example of what is neither a tag, nor the same in every row, nor a copy of what is used."""
+    """An example of what is neither an id, nor a tag, nor a copy of what is used."""
     values = [cell(row, name) for row, _ in kept]
     texts: dict[str | bytes, int] = {}  # each with a row that has it
     for number, value in enumerate(values):
@@ -77,17 +77,16 @@ def _lost_text(name: str, kept: Kept) -> str | bytes | None:
             texts |= dict.fromkeys(_leaves(value), number)
             if _is_table_of_numbers(value):
                 return str(value)
-    is_constant = len(kept) > 1 and len({str(value) for value in values[:2]}) == 1 and len({*map(str, values)}) == 1
-    recurs = len(texts) * ROWS_TO_A_TAG <= len(kept)
     is_named_tag = bool(TAG_NAME.fullmatch(fold(name)))
-    are_own_words = not is_named_tag and ROWS_TO_A_TAG <= len(texts) > len(kept) / 2
+    is_constant = len(texts) == 1 < len(kept) and all(isinstance(value, str) and value for value in values)
+    if is_named_tag and is_constant:
+        return None
+    is_rows_own = ROWS_TO_A_TAG <= len(texts) > len(kept) / 2
+    is_likely_tag = is_constant or len(texts) * ROWS_TO_A_TAG <= len(kept) or (is_named_tag and not is_rows_own)
     for text, number in texts.items():
         if isinstance(text, bytes):
             return text
-        if is_constant:
-            is_text = len(text) > LONGEST_CONSTANT
-        else:
-            is_text = _is_prose(text, is_named_tag or recurs) or (are_own_words and bool(PLAIN_WORDS.fullmatch(text)))
+        is_text = not CODE.fullmatch(text) if is_rows_own and not is_named_tag else _is_prose(text, is_likely_tag)
         if is_text and not _is_used(text.strip(), *kept[number]):
             return text
     return None
@@ -114,7 +113,7 @@ def _options(names: Sequence[str], kept: Kept) -> list[str]:
     """A column of lists, or a series such as sol1 and sol2, among whose values each answer picks one."""
     series = defaultdict(list)
     for name in names:
-        series[name[:-1]].append(name)
+        series[name[:-1] or ("numbered" if name.isdigit() else "")].append(name)
     for columns in (*([name] for name in names), *(each for start, each in series.items() if start and each[1:])):
         cells = ([cell(row, name) for name in columns] for row, _ in kept)
         lists = (each if len(columns) > 1 else each[0] for each in cells)
