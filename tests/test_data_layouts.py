@@ -87,6 +87,12 @@ def test_flash_cards(read, content, options):
     assert read("a.txt", content, **options) == PLAIN
 
 
+def test_cards_with_another_separator_than_they_declare(read):
+    with pytest.raises(UserError, match="Mend the #separator line"):
+        read("a.txt", "#separator:tab\nWhen?;1902\n")
+    assert read("a.txt", "#separator:;\nWhen?;1902\n") == PLAIN[:1]
+
+
 def test_each_cloze_deletion_is_a_card(read):
     cards = read("a.txt", "#separator:tab\nIt opened in {{c1::1902::year}} at {{c2::Vik}}.\t\n")
     assert cards == [("It opened in [year] at Vik.", ("1902",)), ("It opened in 1902 at [...].", ("Vik",))]

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
 
 from rlpr_lite.config import DATA, given, names_in
 from rlpr_lite.reader.columns import Pool, check_named
@@ -46,7 +45,7 @@ def read_problems(
     """
     arguments = locals()
     if are_problems(source):
-        return cast(list[Problem], list(source))
+        return list(source)
     settings = given({name: arguments[name] for name in names_in(DATA)}, names_in(DATA))
     request = Request(
         **{name: value for name, value in settings.items() if value is not None},

@@ -41,6 +41,10 @@ def card_table(name: str, text: str) -> Table:
             if directives.get("html", "").strip() == "true":
                 note = {column: _without_html(field) for column, field in note.items()}
             rows |= {f"line {line}{part}": card for part, card in _cards(note)}
+    if rows and not any("back" in card for card in rows.values()):
+        raise UserError(
+            f"{name}: no card has a back after a {separator!r}. Mend the #separator line, or export it again."
+        )
     if with_media:
         log.warning("%s: skipped %d of the cards, for a picture or a sound on the front", name, with_media)
     return Table(name, rows)

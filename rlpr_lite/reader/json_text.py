@@ -24,8 +24,7 @@ def json_values(name: str, text: str) -> dict[str, Any]:
     values: dict[str, Any] = {}
     line, start, end = 1, 0, 0
     while found := NEXT_VALUE.search(text, end):
-        line += text.count("\n", start, found.start())
-        start = found.start()
+        line += text.count("\n", start, start := found.start())
         place = f"line {line}"
         if place in values:
             raise UserError(f"{name}, {place}: text follows the JSON value. Write one object a line.")

@@ -19,7 +19,7 @@ ANNOUNCEMENT_LENGTH = 200
 
 def solved(solution: str) -> tuple[str, str]:
     """What is between answer tags, after #### on the last line, or boxed, or else all of it; and the reasoning."""
-    thinking, before, answer = _untagged(solution) if TAG.search(solution) else ("", "", solution)
+    thinking, before, answer = _untagged(solution) if "<" in solution and TAG.search(solution) else ("", "", solution)
     if "####" in answer:
         steps, answer = _at_ending(answer)
         before = before or steps
@@ -78,10 +78,10 @@ def _unmarked(reasoning: str, answer: str) -> str:
     """Without boxes, or a last sentence that only announces the answer. The answer alone is no reasoning."""
     if "box" in reasoning:
         reasoning = _unboxed(reasoning)
-    result, tail = answer.strip(TYPESETTING), max(0, len(reasoning) - ANNOUNCEMENT_LENGTH)
-    said = "answer" in reasoning[tail:].lower() and ANNOUNCEMENT.search(reasoning, tail)
-    if said and said[1].strip(TYPESETTING) == result:
-        reasoning = reasoning[: said.start()]
+    result = answer.strip(TYPESETTING)
+    if "answer" in reasoning or "Answer" in reasoning:
+        said = ANNOUNCEMENT.search(reasoning, max(0, len(reasoning) - ANNOUNCEMENT_LENGTH))
+        reasoning = reasoning[: said.start()] if said and said[1].strip(TYPESETTING) == result else reasoning
     return "" if reasoning.strip(TYPESETTING) == result else reasoning.strip()
 
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from rlpr_lite.errors import UserError
 from rlpr_lite.reader.arrow import arrow_rows
@@ -24,7 +24,7 @@ HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 FILE_SUFFIXES = {*READERS, ".gz", ".xls", ".zip"}
 
 
-def are_problems(source: Source) -> bool:
+def are_problems(source: Source) -> TypeGuard[Sequence[Problem]]:
     return isinstance(source, list | tuple) and bool(source) and all(isinstance(item, Problem) for item in source)
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from itertools import takewhile, zip_longest
 from pathlib import Path
 from string import ascii_uppercase as LETTERS
-from typing import Any, cast
+from typing import Any
 from zipfile import BadZipFile
 
 from rlpr_lite.errors import UserError
@@ -44,10 +44,10 @@ LAST_RESORT = ("response", "completion", "label")
 
 def read(source: Source, settings: Mapping[str, Any], need_answers: bool = True) -> list[Problem]:
     if are_problems(source):
-        return cast(list[Problem], list(source))
+        return list(source)
     names = ("question_column", "answer_column", "split", "subset")
     request = Request(**{name: settings[name] for name in names}, need_answers=need_answers)
-    problems = []
+    problems: list[Problem] = []
     try:
         for part in parts_of(source, request):
             if isinstance(part, Path):
