@@ -75,7 +75,7 @@ def test_a_loaded_models_updates_move_r_and_not_r_base(tiny_model):
 def test_rows_keep_their_order_and_the_best_answer_counts(tiny_model):
     rows = [{"question": "Why?", "answer": answer, "response": "Hmm"} for answer in ("東京", "4", ["4", "東京"]) * 30]
     rows.append({"question": "Why?", "answer": "4", "response": ""})
-    scores = rlpr_lite.score(tiny_model(), rows, **OPTIONS)
+    scores = rlpr_lite.score(tiny_model(), rows, list_answers="any", **OPTIONS)
     first, second, both = (row.r for row in scores.rows[:3])
     assert first != approx(second, abs=0) and both == max(first, second) and scores.quality is None
     assert [row.r for row in scores.rows[:-1]] == approx([first, second, both] * 30, rel=1e-4)

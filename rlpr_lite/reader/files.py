@@ -1,6 +1,7 @@
 """One file → a table, by the file's extension."""
 
 import gzip
+import io
 import zlib
 from collections.abc import Callable
 from dataclasses import replace
@@ -46,7 +47,7 @@ def _unzipped_size(path: Path) -> int:
 
 def text_of(name: str, content: bytes) -> str:
     try:
-        return content.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f'{name}, line {line}: not UTF-8. Save it as UTF-8 (Excel: "CSV UTF-8").') from error

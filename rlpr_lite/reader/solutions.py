@@ -5,9 +5,8 @@ import re
 from rlpr_lite.evaluation.boxed import Box, boxes
 from rlpr_lite.reader.table import MAX_ANSWER_CHARACTERS, RowError, SkipRow
 
-TAG = re.compile("</?(?:think|answer)>")
 GSM8K_ENDING = re.compile(r"####(?<!\S####)(?!#)(.*)")
-CALCULATOR_NOTE = re.compile(r"<<[^<>=\n]*=[^<>\n]*>>")
+CALCULATOR_NOTE = re.compile(r"<<[^<>=\n]*+=[^<>\n]*+>>")
 BOX_OPENING = re.compile(r"\\(?:boxed|fbox)\s*(\{?)$")
 ANNOUNCEMENT = re.compile(
     r"(?:^|(?<=[.!?\n]))[\s*#]{0,9}(?:(?:so|thus|therefore),? )?(?:the )?(?:final |correct )?answer(?: is:?|:)(.*)\s*$",
@@ -19,7 +18,9 @@ ANNOUNCEMENT_LENGTH = 200
 
 def solved(solution: str) -> tuple[str, str]:
     """What is between answer tags, after #### on the last line, or boxed, or else all of it; and the reasoning."""
-    thinking, before, answer = _untagged(solution) if "<" in solution and TAG.search(solution) else ("", "", solution)
+    thinking, before, answer = (
+        _untagged(solution) if "think>" in solution or "answer>" in solution else ("", "", solution)
+    )
     if "####" in answer:
         steps, answer = _at_ending(answer)
         before = before or steps
