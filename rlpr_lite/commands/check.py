@@ -88,7 +88,7 @@ def check(
     problems = read_for(run := run_of(Path(model).expanduser()), data, options)
     prepared = prepare(model, options | {"num_processes": 1}, training=True)
     settings, problems = prepared.settings, list(prepared.fitting(problems).values())
-    earlier = history(run, problems) if run else None
+    earlier = history(run, data, problems) if run else None
     divided = divide(problems, None, settings.holdout, settings.seed, earlier)
     training = divided.training
     sample = random.Random(settings.seed).sample(training, min(len(training), max(rows, _ROWS_LOOKED_AT)))
