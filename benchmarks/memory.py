@@ -41,6 +41,6 @@ if __name__ == "__main__":
             peaks.append(torch.cuda.max_memory_reserved() if torch.cuda.is_available() else resident)
 
         work = {"steps": 1, "prompts_per_step": 1, "max_new_tokens": options.tokens, "holdout": 0, "filter": False}
-        work |= {"template": "nothink", "min_r": 0}
+        work |= {"recipe": "paper", "close": True, "template": "nothink"}
         run = train(model, random_models.rows(4), out=Path(folder, "run"), on_step=note_peak, **work | settings)
         print(json.loads((run.path / "config.json").read_text())["plan"] | {"measured_gb": round(peaks[-1] / GB, 2)})

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, TrainerCallback
 
 import rlpr_lite
 from rlpr_lite.cli.allocator import reuse_freed_memory
+from rlpr_lite.config import Settings
 
 LR = 1e-5
 
@@ -50,12 +51,13 @@ def ours(job, out):
         group_size=job["group"],
         max_new_tokens=job["new_tokens"],
         lr=LR,
+        recipe="paper",  # every response is trained on, as in TRL
+        close=True,
+        geometric=True,
+        temperature=Settings.temperature,
         updates_per_step=1,
-        closing_weight=0,
-        reference_weight=0,
         filter=False,
         template="nothink",
-        min_r=0,
         holdout=0,
         **job["options"],
     )

@@ -1,7 +1,6 @@
-"""What we are measured against: TRL's GRPO, and plain LoRA fine-tuning. Both get our prompts and adapter shape."""
+"""What we are measured against: TRL's GRPO and its fine-tuning. Both get our prompts and adapter shape."""
 
-import itertools
-import random
+import json
 import re
 import time
 
@@ -13,8 +12,11 @@ from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.config import Settings
 from rlpr_lite.evaluation.matching import extract_answer, matches
 from rlpr_lite.model.hardware import choose_device, choose_dtype, present_card
+from rlpr_lite.runs.folder import PROMPT_FILE
 
 DEVICE = choose_device("auto")
+PLAIN = {"use_cpu": DEVICE.type == "cpu", "gradient_checkpointing": False, "bf16": False}
+PLAIN |= {"save_strategy": "no", "logging_strategy": "no", "report_to": "none", "disable_tqdm": True}
 
 
 def adapted(model):
@@ -42,74 +44,74 @@ def run_trl(model, tokenizer, template, problems, reward, callback, *, prompts, 
         num_generations=group,
         temperature=Settings.temperature,
         epsilon_high=0.27,
-        use_cpu=DEVICE.type == "cpu",
-        save_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
-        **{"gradient_checkpointing": False, "bf16": False} | options,
+        **PLAIN | options,
     )
     GRPOTrainer(
         model, rewards, settings, Dataset.from_list(rows), processing_class=tokenizer, callbacks=[callback]
     ).train()
 
 
-def trl_with_rule_reward(name, problems, out, minutes, max_new_tokens, lr):
-    """Gives the steps taken and their minutes."""
-    model, tokenizer, template = adapted(name)
-    ends = []
+class Deadline(TrainerCallback):
+    def __init__(self, minutes):
+        self._seconds, self._started = 60 * minutes, time.perf_counter()
+
+    @property
+    def share_left(self):
+        return max(1 - (time.perf_counter() - self._started) / self._seconds, 0)
+
+    def on_step_end(self, _arguments, _state, control, **_):
+        control.should_training_stop = not self.share_left
+
+
+def save(model, prepared, out):
+    model.save_pretrained(out)
+    (out / PROMPT_FILE).write_text(json.dumps(prepared.as_saved()), encoding="utf-8")
+
+
+def grpo_with_verifier(prepared, problems, out, minutes, lr):
+    deadline, (model, tokenizer, _) = Deadline(minutes), adapted(prepared.source.base)
 
     def answer(text):
         # Small models seldom use the tags, so a strict rule would give TRL nothing to learn from.
         return extract_answer(text) or ["", *re.findall(r"-?\d[\d,]*(?:\.\d+)?", text)][-1]
 
     def reward(asked, texts, _tokens):
-        return [float(matches(answer(text), problem)) for problem, text in zip(asked, texts, strict=True)]
-
-    class Deadline(TrainerCallback):
-        def on_train_begin(self, *_, **__):
-            self.started = time.perf_counter()
-
-        def on_step_end(self, _arguments, _state, control, **_):
-            ends.append((time.perf_counter() - self.started) / 60)
-            control.should_training_stop = ends[-1] >= minutes
+        return [float(matches(answer(text), row) or matches(text, row)) for row, text in zip(asked, texts, strict=True)]
 
     run_trl(
-        *(model, tokenizer, template, problems, reward, Deadline()),
+        *(model, tokenizer, prepared.template, problems, reward, deadline),
         prompts=Settings.prompts_per_step,
         group=Settings.group_size,
         out=out,
         max_steps=10**6,
-        max_completion_length=max_new_tokens,
+        max_completion_length=prepared.max_new_tokens,
         learning_rate=lr,
         lr_scheduler_type="constant",
         per_device_train_batch_size=1 if DEVICE.type == "cpu" else 8,
-        logging_steps=1,
     )
-    model.save_pretrained(out)
-    return len(ends), ends[-1]
+    save(model, prepared, out)
 
 
-def supervised(name, problems, out, minutes, lr, batch=8):
-    """Question → tagged answer, with no reasoning and a rate that falls to 0. Gives the steps and their minutes."""
-    model, _, template = adapted(name)
-    optimiser = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr)
-    draw, started = random.Random(0), time.perf_counter()
-    rows = itertools.chain.from_iterable(draw.sample(problems, len(problems)) for _ in itertools.count())
-    steps = 0
-    while (spent := (time.perf_counter() - started) / 60) < minutes:
-        splices = list(map(template.direct, itertools.islice(rows, batch)))
-        targets = [each.opening + each.reference + each.ending for each in splices]
-        sequences = [torch.tensor(each.context + own) for each, own in zip(splices, targets, strict=True)]
-        tokens = torch.nn.utils.rnn.pad_sequence(sequences, batch_first=True, padding_side="left").to(DEVICE)
-        mask = torch.nn.utils.rnn.pad_sequence([each * 0 + 1 for each in sequences], True, padding_side="left")
-        longest = max(map(len, targets))
-        labels = torch.tensor([(-100,) * (longest - len(each)) + each for each in targets], device=DEVICE)
-        logits = model(tokens, attention_mask=mask.to(DEVICE), logits_to_keep=longest + 1, use_cache=False).logits
-        torch.nn.functional.cross_entropy(logits[:, :-1].flatten(0, 1).float(), labels.flatten()).backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimiser.param_groups[0]["lr"] = lr * (1 - spent / minutes)
-        optimiser.step()
-        optimiser.zero_grad()
-        steps += 1
-    model.save_pretrained(out)
-    return steps, spent
+def supervised(prepared, problems, out, minutes, lr):
+    """On the worked solutions if there are any, or else on the answers. The rate falls to 0 at the deadline."""
+    from datasets import Dataset
+    from trl import SFTConfig, SFTTrainer
+
+    deadline, (model, tokenizer, _), template = Deadline(minutes), adapted(prepared.source.base), prepared.template
+    rows = []
+    for problem in [each for each in problems if each.reasoning] or problems:
+        taught = template.demonstration(problem, template.worked(problem))
+        labels = [-100] * len(taught.prompt) + list(taught.response)
+        rows.append({"input_ids": list(taught.prompt + taught.response), "labels": labels})
+    optimiser = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda _: deadline.share_left)
+    settings = SFTConfig(
+        out,
+        max_steps=10**6,
+        per_device_train_batch_size=8,
+        max_length=None,
+        **PLAIN | {"bf16": model.dtype == torch.bfloat16},
+    )
+    parts = {"processing_class": tokenizer, "callbacks": [deadline], "optimizers": (optimiser, schedule)}
+    SFTTrainer(model, settings, train_dataset=Dataset.from_list(rows), **parts).train()
+    save(model, prepared, out)

@@ -43,26 +43,7 @@ IN_ORDER = (
     "The {} was worn out, so I put in a spare.",
     "Found no fault in the {}.",
 )
-
-SAMPLES = "river water, topsoil, well water, leaf tissue, lake sediment, compost, rainwater, grain, silage, milk"
-PLACES = """cold room, drying oven, fume hood, centrifuge, incubator, walk-in freezer, weighing room, prep bench,
-intake shelf, water bath, dark cabinet, desiccator, shaker, autoclave, archive store, courier box, furnace,
-microscope room, glove box, ice chest, growth chamber, freeze dryer, holding rack, sample fridge"""
-MOVES = (
-    "Moved to the {}.",
-    "Taken to the {}.",
-    "Put in the {}.",
-    "Signed into the {}.",
-    "Transferred to the {}.",
-)
-NOT_MOVES = (
-    "Due in the {} tomorrow.",
-    "The {} was full, so it stayed where it was.",
-    "A move to the {} was cancelled.",
-    "Its paperwork went to the {}.",
-    "Booked the {} for next week.",
-    "Not to go in the {}.",
-)
+BAKES = "rolls, scones, buns, muffins, bagels, croissants"
 
 
 def pick(draw, listed, count):
@@ -81,21 +62,25 @@ def workshop_row(draw):
     }
 
 
-def laboratory_row(draw):
-    places = pick(draw, PLACES, draw.randint(4, 5))
-    moved = [True, *(draw.random() < 0.45 for _ in places[1:])]
-    hours = sorted(draw.sample(range(8, 18), len(places)))
-    entries = [
-        f"{hour:02d}:{draw.randrange(0, 60, 5):02d} {draw.choice(MOVES if move else NOT_MOVES).format(place)}"
-        for hour, place, move in zip(hours, places, moved, strict=True)
+def bakery_row(draw):
+    dozens, spare = draw.randint(3, 9), draw.randint(2, 9)
+    trays, each, burnt = draw.randint(2, 3), draw.randint(6, 10), draw.randint(2, 5)
+    aside = draw.choice([f"The van leaves at {draw.randint(5, 9)}.", f"They bake for {draw.randint(12, 25)} minutes."])
+    facts = [
+        f"We have {trays} trays of {each} ready, but {burnt} of those are burnt.",
+        f"We always add {spare} spare.",
+        aside,
     ]
-    heading = f"Custody log, {pick(draw, SAMPLES, 1)[0]} sample {draw.randrange(100, 1000)}:"
-    now = [place for place, move in zip(places, moved, strict=True) if move][-1]
-    return {"question": "\n".join([heading, *entries, "Where is the sample now?"]), "answer": now}
+    draw.shuffle(facts)
+    order = f"A cafe orders {dozens} dozen {pick(draw, BAKES, 1)[0]}."
+    return {
+        "question": f"{order} {' '.join(facts)} How many more must we bake?",
+        "answer": str(12 * dozens + spare - (trays * each - burnt)),
+    }
 
 
 if __name__ == "__main__":
-    for name, row in (("workshop", workshop_row), ("laboratory", laboratory_row)):
+    for name, row in (("workshop", workshop_row), ("bakery", bakery_row)):
         draw = random.Random(name)
         lines = [json.dumps(row(draw)) + "\n" for _ in range(600)]
         Path(__file__).with_name(f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")

@@ -10,7 +10,7 @@ from rlpr_lite.evaluation.split import clusters
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.mark.parametrize("name", ["workshop", "laboratory"])
+@pytest.mark.parametrize("name", ["workshop", "bakery"])
 def test_example_data_cannot_be_answered_by_rote(name):
     problems = rlpr_lite.data(EXAMPLES / f"{name}.jsonl")
     answers = [problem.answers[0] for problem in problems]

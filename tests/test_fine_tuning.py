@@ -2,10 +2,12 @@
 
 import json
 from dataclasses import replace
+from itertools import chain
+from statistics import fmean
 
 import pytest
 import tiny
-import torch
+
 from tiny import outcome
 
 import rlpr_lite
@@ -34,7 +36,7 @@ def test_packed_rows_have_the_loss_of_one_plain_pass_each(tiny_model):
     taught = [trainer.template.demonstration(row) for row in SUMS[:8]]
     plain = [tiny.plain_log_probs(trainer.policy.model, each.prompt, each.response) for each in taught]
     (update,) = trainer.step(State()).updates
-    assert update.statistics.loss == pytest.approx(-torch.tensor(sum(plain, [])).mean().item(), rel=1e-4)
+    assert update.statistics.loss == pytest.approx(-fmean(chain(*plain)), rel=1e-4)
 
 
 @pytest.mark.parametrize(("template", "start"), [("answer", "<answer>"), ("nothink", "Add.\n\n<answer>")])

@@ -40,7 +40,7 @@ def test_hard_rows_are_replayed_first_and_no_solution_for_ever():
     for _ in range(12):
         chosen, buffer = buffer.replayed(RECIPE)
         rows.append([each.row for each in chosen])
-    assert rows[0] == [0, 1] and rows[-1] == [] and sorted(sum(rows, [])) == [0] * 4 + [1] * 4 + [2] * 4
+    assert rows[0] == [0, 1] and rows[-1] == [] and sorted(row for step in rows for row in step) == [0] * 4 + [1] * 4 + [2] * 4
 
 
 def test_a_few_worked_solutions_are_never_held_out_but_many_are():

@@ -128,7 +128,7 @@ PASSAGES = {
 UNRELATED = {
     "farm": sums(600),
     "workshop": example("workshop"),
-    "laboratory": example("laboratory"),
+    "bakery": example("bakery"),
     "arithmetic": [Problem(f"{INSTRUCTION}What is {a} + {b}?", (str(a + b),)) for a in range(25) for b in range(25)],
     "mostly no": [Problem(f"Is {n} a multiple of ten?", ("no" if n % 10 else "yes",)) for n in range(300)],
     "the tag matters": [Problem(f"Sample {n}: what is its colour?", (COLOURS[n % 4],)) for n in range(300)],
