@@ -45,7 +45,7 @@ class Settings:
     prompts_per_step: int = setting(8, METHOD, "Groups in a step.", least=1)
     group_size: int = setting(4, METHOD, "Responses to each prompt.", least=2)
     temperature: float = setting(0.8, METHOD, "Sampling temperature; 0 is greedy, for evaluation only.", least=0)
-    lr: float | None = setting(None, METHOD, "The highest learning rate; 1/300 of a typical weight.", above=0)
+    lr: float | None = setting(None, METHOD, "The highest learning rate; by default, from the weights' size.", above=0)
     warmup_steps: int = setting(0, METHOD, "Steps over which the learning rate rises.", least=0)
     decay_from_step: int = setting(16, METHOD, "After this step the rate falls as 1/√step; 0 for never.", least=0)
     rank: int = setting(16, METHOD, "Rank of a new LoRA adapter.", least=1)
@@ -109,6 +109,7 @@ class Settings:
         "auto", HARDWARE, "Precision of the frozen model.", choices=("auto", "bfloat16", "float16", "float32")
     )
     four_bit: bool | None = setting(None, HARDWARE, "Quantise the frozen model to NF4; by default, only to fit.")
+    base_model: str | None = setting(None, HARDWARE, "The new place of a run's local model, if it was moved.")
     backend: str = setting("transformers", HARDWARE, "What loads the model.", choices=("transformers", "unsloth"))
     num_processes: int | None = setting(None, HARDWARE, "Processes to train with, a GPU each.", least=1, most=256)
     memory: float | None = setting(None, HARDWARE, "GB to use above the weights; by default, by what is free.", above=0)
@@ -178,7 +179,7 @@ def columns(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 ALL = tuple(spec.name for spec in fields(Settings))
-MODEL_OPTIONS = ("template", "instruction", "prompt_format", "device", "dtype", "four_bit", "memory")
+MODEL_OPTIONS = ("template", "instruction", "prompt_format", "device", "dtype", "four_bit", "memory", "base_model")
 REWARD_OPTIONS = ("reward", "geometric", "debias", "close")
 SCORE_OPTIONS = (*MODEL_OPTIONS, *names_in(DATA), *REWARD_OPTIONS, "recipe")
 EVAL_OPTIONS = (

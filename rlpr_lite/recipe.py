@@ -51,6 +51,7 @@ class Recipe:
     solved_r: float = 0.5  # a finished response with this r is a solution
     buffer_size: int = 64
     most_replays: int = 4  # of one solution
+    easy_example_weight: float = 0.1  # is added to its difficulty when a solution is drawn as an example
     first_worked: int = 8  # worked solutions in the buffer at the start
     rows_per_update: int = 8  # in fine-tuning
 

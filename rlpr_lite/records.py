@@ -14,7 +14,7 @@ class Problem:
     answers: tuple[str, ...]  # any one of them is right
     system: str | None = None
     choices: tuple[str, ...] = ()  # multiple choice: the options' texts, lettered from A
-    extra: Mapping[str, Any] = field(default_factory=dict, compare=False)  # the row's other columns
+    extra: Mapping[str, Any] = field(default_factory=dict, compare=False, metadata={"local": True})  # other columns
     group: str | None = field(default=None, compare=False)  # rows with one value stay on one side of a split
     cluster: int | None = field(default=None, compare=False)  # rows that give each other away share one
     reasoning: str | None = field(default=None, compare=False)  # a worked solution, without its final answer's marker

@@ -17,11 +17,6 @@ class Solution:
     difficulty: float = 1.0  # the share of its question's responses that failed
     taught: int = 0
 
-    @property
-    def priority(self) -> float:
-        """What the model already solves has little to teach it, but is not nothing."""
-        return (self.difficulty + 0.1) / (1 + self.taught)
-
 
 @dataclass(frozen=True)
 class Buffer:
@@ -38,7 +33,7 @@ class Buffer:
 
     def examples(self, recipe: Recipe, seed: int) -> list[Solution]:
         """To retry the unsolved rows with. One that is a method, not luck, leaves more solutions like itself."""
-        weights = [each.difficulty + 0.1 for each in self.solutions]
+        weights = [each.difficulty + recipe.easy_example_weight for each in self.solutions]
         return random.Random(seed).choices(self.solutions, weights, k=recipe.retries) if weights else []
 
     def after(
@@ -63,9 +58,9 @@ class Buffer:
         return Buffer(tuple(solutions[-recipe.buffer_size :]), tuple(unsolved))
 
     def replayed(self, recipe: Recipe) -> tuple[list[Solution], "Buffer"]:
-        """No solution is taught often, or one lucky response would become the only one."""
-        fresh = [each for each in reversed(self.solutions) if each.taught < recipe.most_replays]
-        chosen = sorted(fresh, key=lambda each: -each.priority)[: recipe.replays]
+        """The hardest first. None is taught often, or one lucky response would become the only one."""
+        fresh = [each for each in reversed(self.solutions) if each.difficulty and each.taught < recipe.most_replays]
+        chosen = sorted(fresh, key=lambda each: -each.difficulty / (1 + each.taught))[: recipe.replays]
         solutions = (replace(each, taught=each.taught + (each in chosen)) for each in self.solutions)
         return chosen, replace(self, solutions=tuple(solutions))
 

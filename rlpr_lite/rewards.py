@@ -134,10 +134,15 @@ def parse_mix(text: str) -> list[Term]:
     return terms
 
 
-def reward_mix(text: str, judge: Reward | None) -> Mix:
+def _unknown(group: Sequence[Rollout]) -> list[None]:
+    return [None] * len(group)
+
+
+def reward_mix(text: str, judge: Reward | None, load: bool = True) -> Mix:
+    """Without `load` no file is run, for a process that is only told the rewards."""
     terms = parse_mix(text)
     names = [term.name for term in terms if not term.reads_reference]
     if judge is None and "judge" in names:
         raise UserError("The judge reward needs a judge. Add --judge MODEL, and --judge-url URL if a server has it.")
     built_in: dict[str, Reward | None] = {"rule": rule, "judge": judge, "majority": majority}
-    return Mix(terms, {name: built_in.get(name) or user_function(name) for name in names})
+    return Mix(terms, {name: built_in.get(name) or (user_function(name) if load else _unknown) for name in names})

@@ -110,8 +110,9 @@ class Sampler:
         length = room + max((len(row.request.context) for row in rows), default=0)
         wave = partial(self._wave, room=room, score=bool(baselines), answer=answer, watch=watch)
         rollouts = iter(self._policy.in_waves(wave, rows, length))
-        for count, own in zip(sizes, baselines or repeat(None, len(problems)), strict=True):
-            yield [replace(rollout, baseline=own) for rollout in islice(rollouts, count)]
+        for problem, count, own in zip(problems, sizes, baselines or repeat(None, len(problems)), strict=True):
+            # A problem that comes back from another process lacks its other columns.
+            yield [replace(rollout, problem=problem, baseline=own) for rollout in islice(rollouts, count)]
 
     def fits(self, problem: Problem, shown: Turns) -> bool:
         room = self._budget + CLOSING_TOKENS + self._answer_room(problem)

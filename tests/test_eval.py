@@ -113,7 +113,7 @@ def test_the_judge_hears_only_what_the_rules_reject_and_its_failures_are_not_wro
             next((reply for answer, reply in replies.items() if f'"{answer}"' in prompt), None) for prompt in prompts
         ]
 
-    monkeypatch.setattr(grading, "local_judge", lambda *_: complete)
+    monkeypatch.setattr(grading, "local_judge", lambda *_: grading.Judge(complete, "scripted"))
     sampler = tiny.sampler(tiny_model())
     texts = [f"<answer>{answer}</answer>" for answer in ("4", "IV", "five", "hmm")] + [""]
     rollouts = [
@@ -132,5 +132,7 @@ def test_a_local_judge_replies_as_greedy_generate_does(tiny_model):
     output = policy.model.generate(**inputs, max_new_tokens=8, do_sample=False, eos_token_id=3)[
         0, inputs["input_ids"].shape[1] :
     ]
-    replies = grading.local_judge(str(folder), Settings(dtype="float32", device="cpu"))(["Is it?", "word " * 900])
+    replies = grading.local_judge(str(folder), Settings(dtype="float32", device="cpu")).complete(
+        ["Is it?", "word " * 900]
+    )
     assert replies == [policy.tokenizer.decode(output, skip_special_tokens=True), None]

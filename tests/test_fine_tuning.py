@@ -7,7 +7,6 @@ from statistics import fmean
 
 import pytest
 import tiny
-
 from tiny import outcome
 
 import rlpr_lite

@@ -1,11 +1,15 @@
 """Real processes, over gloo on loopback."""
 
+import datetime
+import ipaddress
 import json
+import math
 import os
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,7 +19,9 @@ from pytest import approx
 from tiny import weights
 
 from rlpr_lite import UserError
+from rlpr_lite.model import wire
 from rlpr_lite.model.processes import ProcessGroup
+from rlpr_lite.records import Pooled
 from rlpr_lite.runs.folder import RunFolder
 
 OPTIONS = dict(prompts_per_step=3, updates_per_step=2, refills=1, holdout=3, samples=2, filter_beta=1.0, lr=1e-3)
@@ -73,11 +79,44 @@ def test_a_process_whose_groups_are_all_dropped_does_not_hang_and_one_process_re
     assert_alike(run.path, train("alone", **options).path)
 
 
-def test_two_processes_teach_rows_directly_as_one_does(train, tiny_model):
-    options = dict(model=tiny_model(stops=0), max_new_tokens=1, lr=1e-3)
+@pytest.mark.parametrize(("recipe", "figure"), [("sft", "direct_rows"), ("default", "retried")])
+def test_two_processes_choose_replay_and_fine_tune_as_one_does(train, recipe, figure):
+    rows = [row | {"reasoning": "Add."} if number < 3 else row for number, row in enumerate(tiny.ROWS)]
+    options = dict(data=rows, recipe=recipe, template="auto", lr=1e-3)
     run = train(num_processes=2, **options)
-    assert all(line["direct_rows"] for line in run.metrics)
+    assert run.metrics[-1][figure]
     assert_alike(run.path, train("alone", **options).path)
+
+
+def test_one_machine_listens_on_loopback_only_and_unpickles_nothing(train, tmp_path, monkeypatch):
+    addresses = set()
+
+    def note(_):
+        sockets = (each for process in (psutil.Process(), *workers()) for each in process.net_connections())
+        addresses.update(each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN)
+
+    (tmp_path / "mine.py").write_text("def late(rollout): return rollout.problem.extra['due'].day + len(rollout.text)")
+    monkeypatch.setattr(torch.distributed.distributed_c10d, "_unpickler", None)
+    rows = [row | {"due": datetime.date(2020, 1, 2)} for row in tiny.ROWS]
+    train(data=rows, num_processes=2, steps=1, on_step=note, reward=f"{tmp_path}/mine.py:late", ignore_column="due")
+    assert addresses and all(ipaddress.ip_address(each).is_loopback for each in addresses)
+
+
+def test_a_message_has_plain_data_tensors_and_records():
+    value = {1: [tiny.PROBLEMS[0], Pooled(0.5)], "a\n": (Path("x"), None, math.inf, [], ("\ud800", True))}
+    assert wire.decode(wire.encode(value)) == value
+    assert wire.decode(wire.encode([torch.ones(2).bfloat16()]))[0].tolist() == [1, 1]
+    with pytest.raises(TypeError, match="cannot pass"):
+        wire.encode(print)
+
+
+@pytest.mark.parametrize(
+    "name", [("os", "system"), ("rlpr_lite.rewards", "user_function"), ("rlpr_lite.rewards", "Path")]
+)
+def test_a_message_cannot_name_code(name):
+    message = wire.encode(Pooled()).replace(b'"rlpr_lite.records", "Pooled"', json.dumps(name)[1:-1].encode())
+    with pytest.raises(TypeError, match="cannot pass"):
+        wire.decode(message)
 
 
 def test_accelerate_launch_trains_and_evaluates_as_one_process_does(train, tiny_model, tmp_path):

@@ -35,12 +35,16 @@ def test_a_row_keeps_its_best_finished_solution_or_is_unsolved():
     assert before.after(replace(RECIPE, buffer_size=2), ranked, retried, lambda _: ()).solutions == after.solutions[1:3]
 
 
-def test_hard_rows_are_replayed_first_and_no_solution_for_ever():
-    buffer, rows = Buffer(tuple(Solution(row, (1,), 0, hard) for row, hard in enumerate((1.0, 0.75, 0.0)))), []
+def test_hard_rows_are_replayed_first_and_none_for_ever_and_easy_ones_never():
+    buffer, rows = Buffer(tuple(Solution(row, (1,), 0, hard) for row, hard in enumerate((1.0, 0.75, 0.25, 0.0)))), []
     for _ in range(12):
         chosen, buffer = buffer.replayed(RECIPE)
         rows.append([each.row for each in chosen])
-    assert rows[0] == [0, 1] and rows[-1] == [] and sorted(row for step in rows for row in step) == [0] * 4 + [1] * 4 + [2] * 4
+    assert (
+        rows[0] == [0, 1]
+        and rows[-1] == []
+        and sorted(row for step in rows for row in step) == [0] * 4 + [1] * 4 + [2] * 4
+    )
 
 
 def test_a_few_worked_solutions_are_never_held_out_but_many_are():

@@ -31,7 +31,7 @@ def test_more_steps_on_resume_equal_one_longer_run(train):
 
 LONG = dict(steps=8, checkpoint_minutes=0, holdout=3)
 TRAINING = re.compile(r"rlpr_lite.(loop|recipe|grpo|runs|commands.train|model.optimiser)")
-SAVING = ("written_whole", "_remove", "save_checkpoint", "save_file", "save_pretrained", "append")
+SAVING = ("written_whole", "_take_incoming", "save_checkpoint", "save_file", "save_pretrained", "append")
 
 
 def train_until_killed(model, out, fatal_line, only_in, count_file):

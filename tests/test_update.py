@@ -233,7 +233,7 @@ def test_the_default_rate_follows_the_size_of_the_weights(train, tiny_model, fou
         run = train(str(size), tiny_model(initializer_range=size), steps=1, lr=None, four_bit=four_bit)
         return RunFolder(run.path).config()["settings"]["lr"]
 
-    assert [rate(0.2), rate(0.02)] == approx([0.2 / 300, 0.02 / 300], rel=0.06)
+    assert [rate(0.2), rate(0.02)] == approx([4.5e-4, 1.4e-4], rel=0.06)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -31,12 +32,15 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     reuse_freed_memory()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
     try:
         sys.exit(app(prog_name="rlpr-lite", standalone_mode=False))
     except UserError as error:
         _fail(str(error))
     except typer.TyperException as error:
         _fail(error.format_message() and f"{error.format_message().rstrip('.')}. See --help.")
+    except OSError as error:
+        _fail(f"{error}. Mend the path or its permissions, or free some space, then try again.")
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise

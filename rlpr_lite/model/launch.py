@@ -23,6 +23,7 @@ from rlpr_lite.model.processes import ONE_PROCESS, ProcessGroup
 
 logger = logging.getLogger("rlpr_lite")
 
+_ON_LOOPBACK = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if sys.platform == "darwin" else "lo")
 _PATIENCE = timedelta(hours=2)  # for a slow process, such as one that asks a judge; a dead one is noticed at once
 
 
@@ -42,16 +43,16 @@ def process_group(count: int | None, device: str, entry: str) -> AbstractContext
 
 @contextmanager
 def _launched(kind: str, local: int) -> Iterator[ProcessGroup]:
-    state = PartialState(cpu=kind == "cpu", timeout=_PATIENCE)
-    with _connected(ProcessGroup(state.process_index, state.num_processes, local), kind) as processes:
-        yield processes
+    with patch_environment(**_ON_LOOPBACK if local == int(os.environ["WORLD_SIZE"]) else {}):
+        state = PartialState(cpu=kind == "cpu", timeout=_PATIENCE)
+        with _connected(ProcessGroup(state.process_index, state.num_processes, local), kind) as processes:
+            yield processes
 
 
 @contextmanager
 def _with_workers(kind: str, count: int, entry: str) -> Iterator[ProcessGroup]:
     """This is the main process, so it keeps its terminal, its callbacks and its Ctrl-C. No port faces the network."""
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
+    environment = dict(_ON_LOOPBACK)
     if not check_cuda_p2p_ib_support():
         environment |= {"NCCL_P2P_DISABLE": "1", "NCCL_IB_DISABLE": "1"}
     threads = torch.get_num_threads()

@@ -12,7 +12,7 @@ from torch import Tensor
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.policy import Policy
 
-RELATIVE_RATE = 1 / 300
+RATE, FINE_TUNING_RATE = 1e-3, 2.5e-3  # times the root of a typical weight
 MAX_FAILURES = 5  # in a row, once there is no loss scale left to lower
 _FIRST_SCALE, _STEPS_TO_GROW = 2.0**12, 200
 T = TypeVar("T")
@@ -27,7 +27,8 @@ class Update(Generic[T]):
 
 def default_rate(policy: Policy, fine_tuning: bool) -> float:
     """Adam moves a weight by about the rate, whatever its size, and sizes differ tenfold between model families."""
-    return policy.processes.once(lambda: float(f"{RELATIVE_RATE * policy.typical_weight():.2g}"))
+    rate = FINE_TUNING_RATE if fine_tuning else RATE
+    return policy.processes.once(lambda: float(f"{rate * math.sqrt(policy.typical_weight()):.2g}"))
 
 
 class Optimiser:

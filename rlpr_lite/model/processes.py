@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from rlpr_lite.errors import UserError
+from rlpr_lite.model import wire
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,11 +45,8 @@ class ProcessGroup:
     def once(self, work: Callable[[], T]) -> T:
         """The main process does it, and all get the result."""
         with self.failing_together():
-            box: list[Any] = [work() if self.is_main else None]
-        if self.size > 1:
-            with _noticing_loss():
-                dist.broadcast_object_list(box, src=0, group=self.objects)
-        return box[0]
+            value: Any = work() if self.is_main else None
+        return self.gather(value)[0]
 
     def on_main(self, function: Callable[[T], R]) -> Callable[[T], R]:
         """For a function that may cost money, or differ from call to call."""
@@ -57,6 +55,11 @@ class ProcessGroup:
     def receive(self) -> Any:
         """For a process that cannot name the work of the main one's `once`."""
         return self.once(lambda: None)
+
+    def wait(self) -> None:
+        """For a process that has no part in the others' `failing_together`."""
+        with self.failing_together():
+            pass
 
     def add_up(self, tensor: Tensor) -> None:
         """In place."""
@@ -78,11 +81,17 @@ class ProcessGroup:
             raise UserError(first)
 
     def gather(self, value: T) -> list[T]:
-        values: list[Any] = [value] * self.size
-        if self.size > 1:
-            with _noticing_loss():
-                dist.all_gather_object(values, value, group=self.objects)
-        return values
+        if self.size == 1:
+            return [value]
+        own = torch.frombuffer(bytearray(wire.encode(value)), dtype=torch.uint8)
+        sizes = torch.zeros(self.size, dtype=torch.long)
+        sizes[self.rank] = len(own)
+        with _noticing_loss():
+            dist.all_reduce(sizes, group=self.objects)
+            messages = [own if rank == self.rank else own.new_empty(size) for rank, size in enumerate(sizes.tolist())]
+            for rank, message in enumerate(messages):
+                dist.broadcast(message, rank, group=self.objects)
+        return [value if message is own else wire.decode(message.numpy().tobytes()) for message in messages]
 
 
 ONE_PROCESS = ProcessGroup()

@@ -18,6 +18,7 @@ from transformers.models.auto.modeling_auto import (
 from transformers.utils import cached_file
 
 from rlpr_lite.errors import UserError
+from rlpr_lite.model.fingerprint import fingerprint
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,12 @@ class ModelSource:
         return dict(getattr(self.config, "quantization_config", None) or {})
 
     @property
+    def fingerprint(self) -> str:
+        return " ".join(
+            filter(None, (fingerprint(self.base), self.revision, self.adapter and fingerprint(self.adapter)))
+        )
+
+    @property
     def is_four_bit(self) -> bool:
         return bool(self.quantisation.get("load_in_4bit"))
 
@@ -50,7 +57,8 @@ class ModelSource:
         return getattr(config, "max_position_embeddings", None)
 
 
-def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
+def find_model(name: str | Path, revision: str | None = None, moved_base: str | None = None) -> ModelSource:
+    """`moved_base` is where an adapter's model now lies."""
     name = str(name)
     if name.startswith(("/", ".", "~")) and not Path(name).expanduser().is_dir():
         raise UserError(f"There is no model folder at {name}. Check the path, or give a hub name like owner/model.")
@@ -60,14 +68,19 @@ def find_model(name: str | Path, revision: str | None = None) -> ModelSource:
         adapter_file = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False)
     base, adapter = name, None
     if adapter_file is not None and not Path(name, "config.json").exists():
-        adapter_config = json.loads(Path(adapter_file).read_text(encoding="utf-8"))
+        with loading_errors(adapter_file):
+            adapter_config = json.loads(Path(adapter_file).read_text(encoding="utf-8"))
         if adapter_config.get("peft_type") != "LORA":
             raise UserError(f"{name} is not a LoRA adapter. Merge it into its base model and give that folder.")
         with loading_errors(name):
             if not _has_file(name, "adapter_model.safetensors", None):
                 raise UserError(f"{name} has no adapter_model.safetensors, and pickles are not loaded. Save it again.")
-        base, adapter = adapter_config["base_model_name_or_path"], name
-        revision = revision or adapter_config.get("revision")
+        base, adapter = moved_base or adapter_config["base_model_name_or_path"], name
+        if Path(base).is_absolute() and not Path(base).is_dir():
+            raise UserError(f"The model of {name} is no longer at {base}. Give its new place with --base-model.")
+        revision = None if moved_base else revision or adapter_config.get("revision")
+    elif moved_base:
+        raise UserError(f"--base-model is for a run or an adapter, and {name} is a whole model. Leave it out.")
     with loading_errors(base):
         config = AutoConfig.from_pretrained(base, revision=revision, trust_remote_code=False)
         _require_causal(base, config)

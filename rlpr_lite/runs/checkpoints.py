@@ -19,7 +19,7 @@ from rlpr_lite.loop import State
 from rlpr_lite.recipe import MovingAverage
 from rlpr_lite.records import Pooled
 from rlpr_lite.replay import Buffer, Solution
-from rlpr_lite.runs.folder import written_whole
+from rlpr_lite.runs.files import written_whole
 
 logger = logging.getLogger("rlpr_lite")
 
@@ -33,12 +33,13 @@ class Progress:
     seconds: float = 0.0  # of training
     validated_at: int = 0  # prompts drawn by the last validation
     accuracies: dict[int, float] = field(default_factory=dict)  # by step, on the validation rows
+    result_step: int | None = None  # of the verdict that the run has had
 
     @property
     def best_step(self) -> int | None:
-        """Of the trained adapters that were validated; the later one where they tie."""
+        """Of the trained adapters that were validated; the later one where they tie, but not to a finished result."""
         tried = [(accuracy, step) for step, accuracy in self.accuracies.items() if step]
-        return max(tried)[1] if tried else None
+        return max(tried, key=lambda pair: (pair[0], pair[1] == self.result_step, pair[1]))[1] if tried else None
 
 
 class Checkpoint(NamedTuple):
@@ -51,12 +52,8 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     state, progress, sets = checkpoint
     tensors = {f"{kind}/{name}": tensor.detach().cpu() for kind in sets for name, tensor in sets[kind].items()}
     text = json.dumps(asdict(state) | asdict(progress))
-    folder.mkdir(exist_ok=True)
     with written_whole(folder / f"step-{state.step:06d}.safetensors") as partial:
-        try:
-            save_file(tensors, partial, {"state": text, "checksum": _checksum(text, tensors)})
-        except SafetensorError as error:
-            raise OSError(str(error)) from error
+        save_file(tensors, partial, {"state": text, "checksum": _checksum(text, tensors)})
     for old in _checkpoints(folder)[KEPT_CHECKPOINTS:]:
         old.unlink()
 
@@ -76,6 +73,10 @@ def load_checkpoint(folder: Path) -> Checkpoint | None:
     if paths:
         raise UserError(f"Every checkpoint in {folder} is damaged. Restore one, or start a new run with another --out.")
     return None
+
+
+def has_checkpoint(folder: Path) -> bool:
+    return bool(_checkpoints(folder))
 
 
 def _checkpoints(folder: Path) -> list[Path]:

@@ -1,11 +1,10 @@
 """The run folder."""
 
 import json
-import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -14,38 +13,13 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rlpr_lite.errors import UserError
+from rlpr_lite.runs.files import PARTIAL, files_in, parsed, read_json, remove_leftovers, writing, written_whole
 from rlpr_lite.runs.migrations import migrated
 
 FORMAT_VERSION = 3
 PROMPT_FILE = "rlpr_lite.json"  # in an adapter's folder, so that a copy of it is asked rightly too
-_LOCK, _PARTIAL = ".lock", ".partial"
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Write a file or folder under another name and rename it, so that a kill leaves no half of it."""
-    partial = path.with_name(path.name + _PARTIAL)
-    try:
-        _remove(partial)
-        yield partial
-        for file in partial.iterdir() if partial.is_dir() else [partial]:
-            if file.is_file():
-                with file.open("rb+") as handle:
-                    os.fsync(handle.fileno())
-        if partial.is_dir():
-            _remove(path)
-        partial.replace(path)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error}. Free some space or mend the folder, then try again.") from error
-    finally:
-        _remove(partial)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+_LOCK, _INCOMING = ".lock", ".incoming"
+_RESULT = "verdict.json", "report.html", "eval-*.jsonl"
 
 
 @dataclass(frozen=True)
@@ -71,30 +45,39 @@ class RunFolder:
     @property
     def is_empty(self) -> bool:
         """Of all but what a run leaves that ended before its first step."""
-        leftovers = {_LOCK, "judge.sqlite", "config.json" + _PARTIAL}
+        leftovers = {_LOCK, "judge.sqlite"}
         if self.config() is not None and not self.lines("metrics.jsonl"):
-            logs = ("config.json", "split.jsonl", "metrics.jsonl", "samples.jsonl", "tensorboard")
-            leftovers |= {name + ending for name in logs for ending in ("", _PARTIAL)}
+            leftovers |= {"config.json", "split.jsonl", "metrics.jsonl", "samples.jsonl", "tensorboard"}
         return not self.path.exists() or (
-            self.path.is_dir() and {each.name for each in self.path.iterdir()} <= leftovers
+            self.path.is_dir() and {each.name for each in self.path.iterdir() if each.suffix != PARTIAL} <= leftovers
         )
 
     def config(self) -> dict[str, Any] | None:
         """None if this is not a run folder."""
         try:
-            config = json.loads((self.path / "config.json").read_text(encoding="utf-8"))
-        except (OSError, ValueError):
+            config = read_json(self.path / "config.json")
+        except (OSError, UserError) as error:
+            if isinstance(error, UserError) and (self.path / "metrics.jsonl").exists():
+                raise
             return None
-        if not isinstance(config, dict) or "format_version" not in config or "settings" not in config:
+        if "format_version" not in config or "settings" not in config:
             return None
         if config["format_version"] > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a newer rlpr-lite. Upgrade rlpr-lite to open it.")
-        return migrated(config)
+        if (self.path / _INCOMING).exists():
+            with suppress(UserError), self.locked():  # whoever else has the lock is finishing it
+                return self.config()
+        try:
+            return migrated(config)
+        except (KeyError, TypeError) as error:
+            raise UserError(
+                f"{self.path / 'config.json'} is damaged: it lacks {error}. Restore it from a copy."
+            ) from None
 
     def verdict(self) -> dict[str, Any] | None:
         """None until the run has ended."""
         path = self.path / "verdict.json"
-        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+        return read_json(path) if path.exists() else None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -109,9 +92,36 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
         try:
+            remove_leftovers(self.path)
+            self._take_incoming()
             yield
         finally:
             lock.release()
+
+    @contextmanager
+    def updated(self) -> Iterator["RunFolder"]:
+        """Files that are written into the given folder replace their namesakes here: all of them, or none.
+
+        One rename commits them. If a kill comes after it, whatever opens the run next moves the rest.
+        """
+        with written_whole(self.path / _INCOMING) as partial:
+            partial.mkdir()
+            yield RunFolder(partial)
+        self._take_incoming()
+
+    def _take_incoming(self) -> None:
+        incoming = self.path / _INCOMING
+        with writing(self.path):
+            for file in files_in(incoming):
+                place = self.path / file.relative_to(incoming)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(place)
+            shutil.rmtree(incoming, ignore_errors=True)
+
+    def copy_result(self, folder: Path) -> None:
+        shutil.copytree(self.adapter, folder / self.adapter.name)
+        for file in (each for pattern in _RESULT for each in self.path.glob(pattern)):
+            shutil.copy(file, folder)
 
     def write_json(self, name: str, value: Mapping[str, Any]) -> None:
         with written_whole(self.path / name) as partial:
@@ -131,7 +141,7 @@ class RunFolder:
     def lines(self, name: str) -> list[dict[str, Any]]:
         """The whole lines of a log."""
         path = self.path / name
-        return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
+        return [parsed(line, path) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
     def rewind(self, step: int) -> None:
         """Forget the steps after a checkpoint: they will be taken again."""

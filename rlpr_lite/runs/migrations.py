@@ -19,7 +19,7 @@ def former_style(name: str) -> dict[str, Any]:
 def migrated(config: dict[str, Any]) -> dict[str, Any]:
     version, settings = config["format_version"], config["settings"]
     if version == 1:  # it had a constant learning rate, and the arithmetic mean
-        settings |= {"decay_from_step": 0, "geometric": False}
+        settings |= {"decay_from_step": 0, "geometric": False, "four_bit": False}
     if version <= 2:
         settings |= {"min_r": 0.0, "instruction": None, "group_column": None, "replays": 0, "retries": 0}
         config["data"]["validation"] = config["data"].pop("choosing")

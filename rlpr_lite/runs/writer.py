@@ -2,16 +2,19 @@
 
 import functools
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec
 
 from rlpr_lite.evaluation.results import Result, append_results
 from rlpr_lite.loop import State
+from rlpr_lite.model.fingerprint import fingerprint
 from rlpr_lite.model.policy import Policy
 from rlpr_lite.runs.checkpoints import Checkpoint, Progress, load_checkpoint, save_checkpoint
-from rlpr_lite.runs.folder import PROMPT_FILE, RunFolder, written_whole
+from rlpr_lite.runs.folder import PROMPT_FILE, RunFolder
 from rlpr_lite.runs.rows import SPLIT_FILE
 from rlpr_lite.runs.trackers import Trackers, tracking
 
@@ -28,9 +31,9 @@ def _on_main_only(method: Callable[Concatenate["RunWriter", P], None]) -> Callab
 
 
 class RunWriter:
-    def __init__(self, run: RunFolder, policy: Policy, asking: Mapping[str, Any]) -> None:
-        """`asking` says how the adapter is to be asked."""
-        self._asking = asking
+    def __init__(self, run: RunFolder, policy: Policy, asking: Mapping[str, Any], base: str) -> None:
+        """`asking` says how the adapter is to be asked, and `base` names its model."""
+        self._asking, self._base = asking, base
         self.run, self.processes, self._policy, self._trackers = run, policy.processes, policy, Trackers()
         self._config: Mapping[str, Any] = {}
 
@@ -46,8 +49,6 @@ class RunWriter:
         self.run.write_lines(SPLIT_FILE, split)
         self.run.write_json("config.json", config)
         self._config = config
-        for outdated in (self.run.path / "verdict.json", self.run.report):
-            outdated.unlink(missing_ok=True)
         with tracking(track, config["settings"], self.run.path) as self._trackers:
             yield
 
@@ -73,21 +74,41 @@ class RunWriter:
     @_on_main_only
     def checkpoint(self, checkpoint: Checkpoint) -> None:
         save_checkpoint(self.run.checkpoints, checkpoint)
-        self.adapter(self.run.adapter)
+        if self.run.verdict() is None:  # a finished result stays until another has been chosen
+            self.adapter(self.run.adapter.name)
 
     @_on_main_only
-    def adapter(self, folder: Path, asking: Mapping[str, Any] | None = None) -> None:
-        with written_whole(folder) as partial:
-            self._policy.save(partial)
-            saved = {**(asking or self._asking), "four_bit": self._policy.engine.plan.four_bit}
-            (partial / PROMPT_FILE).write_text(json.dumps(saved, indent=2) + "\n", encoding="utf-8")
+    def adapter(self, name: str) -> None:
+        with self.run.updated() as incoming:
+            self._save(incoming.path / name, self._asking)
+
+    def earlier_verdict(self) -> dict[str, Any] | None:
+        return self.processes.once(self.run.verdict)
 
     @_on_main_only
-    def evaluation(self, name: str, results: Sequence[Result]) -> None:
-        with written_whole(self.run.evaluation(name)) as partial:
-            append_results(partial, results)
-
-    @_on_main_only
-    def verdict(self, verdict: Mapping[str, Any], steps: Sequence[int]) -> None:
+    def count_look(self, steps: Sequence[int]) -> None:
         self.run.write_json("config.json", {**self._config, "verdict_steps": steps})
-        self.run.write_json("verdict.json", verdict)
+
+    @_on_main_only
+    def result(
+        self, verdict: Mapping[str, Any], evaluations: Iterable[tuple[str, Sequence[Result]]], asking: Mapping[str, Any]
+    ) -> None:
+        """With the present weights. The result that it replaces goes to earlier/."""
+        with self.run.updated() as incoming:
+            if self.run.verdict() is not None and self.run.adapter.is_dir():
+                number = next(each for each in count(1) if not (self.run.path / "earlier" / str(each)).exists())
+                self.run.copy_result(incoming.path / "earlier" / str(number))
+            self._save(incoming.adapter, asking)
+            for name, results in evaluations:
+                append_results(incoming.evaluation(name), results)
+            incoming.write_json("verdict.json", verdict)
+        for side in ("base", "trained") if "sampled" not in verdict else ():
+            self.run.evaluation(f"{side}-sampled").unlink(missing_ok=True)  # of the earlier result, which has a copy
+
+    def _save(self, folder: Path, asking: Mapping[str, Any]) -> None:
+        self._policy.save(folder)
+        saved = {**asking, "four_bit": self._policy.engine.plan.four_bit}
+        if Path(self._base).is_dir():  # so that the two can be moved together
+            way = os.path.relpath(self._base, self.run.adapter.resolve())
+            saved["base"] = {"relative_path": way, "fingerprint": fingerprint(self._base)}
+        (folder / PROMPT_FILE).write_text(json.dumps(saved, indent=2) + "\n", encoding="utf-8")

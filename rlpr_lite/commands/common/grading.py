@@ -9,7 +9,7 @@ from rlpr_lite.commands.common.prepare import prepare
 from rlpr_lite.config import GraderOptions
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.free_text import are_sentences, is_free_text
-from rlpr_lite.evaluation.judge import REPLY_TOKENS, Complete, Judge, server
+from rlpr_lite.evaluation.judge import REPLY_TOKENS, Judge, server
 from rlpr_lite.evaluation.ungraded import REMEDY
 from rlpr_lite.model.entailment import MODEL as ENTAILMENT_MODEL
 from rlpr_lite.model.entailment import Entailment
@@ -27,11 +27,11 @@ class Grader:
 
     def __init__(self, options: GraderOptions, problems: Sequence[Problem] = ()) -> None:
         self._function = rewards.user_function(options.grader) if options.grader else None
-        self._name = " at ".join(filter(None, (options.judge, options.judge_url)))
         self._judge: Judge | None = None
-        if options.judge:
-            url = options.judge_url
-            self._judge = Judge(server(url, options.judge) if url else local_judge(options.judge, options), self._name)
+        if options.judge and options.judge_url:
+            self._judge = Judge(server(options.judge_url, options.judge), f"{options.judge} at {options.judge_url}")
+        elif options.judge:
+            self._judge = local_judge(options.judge, options)
         self._entailment: Entailment | None = None
         self.can_grade = True
         if not (options.grader or options.judge):
@@ -46,7 +46,7 @@ class Grader:
 
     def keep_judgements_in(self, file: Path) -> None:
         if self._judge is not None:
-            self._judge = Judge(self._judge.complete, self._name, file)
+            self._judge = Judge(self._judge.complete, self._judge.name, file)
 
     def __call__(self, rollouts: Sequence[Rollout]) -> list[bool | None]:
         if not self.can_grade:
@@ -80,7 +80,7 @@ def _entailment(device: str) -> Entailment | None:
         return None
 
 
-def local_judge(model: str, options: GraderOptions) -> Complete:
+def local_judge(model: str, options: GraderOptions) -> Judge:
     # Loaded before the model under test, which plans with the memory that is left. Its prompts are short.
     prepared = prepare(model, {"device": options.device, "dtype": options.dtype, "memory": 1.0})
     source, engine = prepared.source, prepared.load(prepared.placed()).engine
@@ -106,4 +106,4 @@ def local_judge(model: str, options: GraderOptions) -> Complete:
         replies = engine.in_waves(reply, asked, max(map(len, asked), default=0) + REPLY_TOKENS)
         return [next(replies) if len(context) <= limit else None for context in contexts]
 
-    return complete
+    return Judge(complete, source.fingerprint)

@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rlpr_lite.errors import UserError
+from rlpr_lite.model.fingerprint import fingerprint
 from rlpr_lite.records import PromptStyle
+from rlpr_lite.runs.files import read_json
 from rlpr_lite.runs.folder import PROMPT_FILE, run_of
 from rlpr_lite.runs.migrations import former_style
 
@@ -34,9 +37,22 @@ class Inheritance:
 
 def of_adapter(folder: Path) -> Inheritance | None:
     if (folder / PROMPT_FILE).is_file():
-        return Inheritance.of(json.loads((folder / PROMPT_FILE).read_text(encoding="utf-8")))
+        return Inheritance.of(read_json(folder / PROMPT_FILE))
     config = run.config() if (run := run_of(folder)) else None  # formats 1 and 2 have it only there
     return Inheritance.of(config["settings"] | {"prompt": config["prompt"]}) if config else None
+
+
+def local_base(adapter: Path, given: str | None) -> str | None:
+    """Where an adapter's local model lies: as given, or as it lay beside the adapter. None leaves it to peft's path."""
+    saved = read_json(adapter / PROMPT_FILE).get("base") if (adapter / PROMPT_FILE).is_file() else None
+    if given is None and saved is None:
+        return None
+    place = str((Path(given).expanduser() if given else adapter / (saved or {})["relative_path"]).resolve())
+    if Path(place).is_dir() and (saved is None or fingerprint(place) == saved["fingerprint"]):
+        return place
+    if given:
+        raise UserError(f"{given} is not the model that {adapter} was trained on. Give --base-model its folder.")
+    return None
 
 
 def of_export(tokenizer: Any) -> Inheritance:

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlpr_lite.commands.common.inheritance import Inheritance, of_adapter, of_export
+from rlpr_lite.commands.common.inheritance import Inheritance, local_base, of_adapter, of_export
 from rlpr_lite.config import ModelOptions, Settings, resolve
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.chat import Chat
@@ -183,7 +183,8 @@ def prepare(
     if options.get("backend") == "unsloth":
         import_unsloth()
     path = Path(model).expanduser()
-    source = find_model(model_of_run(path.resolve()) if path.is_dir() else os.fspath(model), revision)
+    name = model_of_run(path.resolve()) if path.is_dir() else os.fspath(model)
+    source = find_model(name, revision, local_base(Path(name), options.get("base_model")))
     prepared = _prepared(source, options, of_adapter(Path(source.adapter)) if source.adapter else None, style)
     if prepared.lacks_examples and not training:
         name = prepared.template.style.name

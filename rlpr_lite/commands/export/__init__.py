@@ -11,11 +11,13 @@ from rlpr_lite.commands.common.prepare import Prepared, prepare
 from rlpr_lite.commands.export import hub
 from rlpr_lite.commands.export.card import model_card
 from rlpr_lite.commands.export.chat_template import chat_template, modelfile
+from rlpr_lite.config import MODEL_OPTIONS, given
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.hardware import overflows_float16, releasing_memory
 from rlpr_lite.model.loading import without_progress_bars
 from rlpr_lite.model.merging import merged_model
-from rlpr_lite.runs.folder import run_of, written_whole
+from rlpr_lite.runs.files import written_whole
+from rlpr_lite.runs.folder import run_of
 
 logger = logging.getLogger("rlpr_lite")
 
@@ -24,7 +26,13 @@ DTYPES = ("auto", "float16", "bfloat16", "float32")
 
 @releasing_memory
 def export(
-    run: str | Path, *, out: str | Path, dtype: str = "auto", push: str | None = None, public: bool = False
+    run: str | Path,
+    *,
+    out: str | Path,
+    dtype: str = "auto",
+    push: str | None = None,
+    public: bool = False,
+    base_model: str | Path | None = None,
 ) -> Path:
     """Write a merged model to `out`. With `push`, also upload it to that hub repository, privately unless `public`."""
     path, folder = Path(run).expanduser(), Path(out).expanduser().resolve()
@@ -36,7 +44,7 @@ def export(
         raise UserError(f"{out} is in use. Give --out a new folder.")
     if not path.is_dir():
         raise UserError(f"There is no run folder at {run}. Give the folder that `train` wrote.")
-    prepared = prepare(path.resolve(), {})
+    prepared = prepare(path.resolve(), given({"base_model": base_model}, MODEL_OPTIONS))
     if prepared.source.adapter is None:
         raise UserError(f"{run} has no adapter to merge. Give a run folder, or an adapter's.")
     owner = run_of(path)

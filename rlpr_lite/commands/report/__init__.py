@@ -10,7 +10,8 @@ from rlpr_lite.commands.report.charts import COLOURS, Curves, charts
 from rlpr_lite.errors import UserError
 from rlpr_lite.evaluation.compare import Comparison, compare
 from rlpr_lite.evaluation.results import Result, read_results
-from rlpr_lite.runs.folder import RunFolder, written_whole
+from rlpr_lite.runs.files import written_whole
+from rlpr_lite.runs.folder import RunFolder
 
 QUESTIONS_SHOWN, GROUPS_SHOWN = 100, 5
 _OUR_OPENING = b"<!doctype html><!-- rlpr-lite report -->"

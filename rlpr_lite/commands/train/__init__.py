@@ -73,22 +73,28 @@ def train(
     with process_group(options.get("num_processes"), options.get("device", "auto"), f"{__name__}:follow") as processes:
         if not processes.is_main:
             return follow(processes)
-        job = processes.once(lambda: define(model, data, out, resume, options | {"num_processes": processes.size}))
-        return _perform(job, processes, on_step, on_progress)
+        with processes.failing_together():
+            job, prepared = define(model, data, out, resume, options | {"num_processes": processes.size})
+        return _perform(processes.once(lambda: job), prepared, processes, on_step, on_progress)
 
 
 def follow(processes: ProcessGroup) -> Run:
     """The part of every process but the main one."""
-    return _perform(processes.receive(), processes, None, None)
+    processes.wait()
+    return _perform(processes.receive(), None, processes, None, None)
 
 
-def _perform(job: Job, processes: ProcessGroup, on_step: OnStep | None, on_progress: OnProgress | None) -> Run:
-    run, rows, prepared, settings = job.run, job.rows, job.prepared, job.prepared.settings
+def _perform(
+    job: Job, own: Prepared | None, processes: ProcessGroup, on_step: OnStep | None, on_progress: OnProgress | None
+) -> Run:
+    run, rows = job.run, job.rows
     everything = [*rows.training, *rows.validation, *rows.verdict]
     with processes.failing_together():
+        prepared = own or job.prepared()
+        settings = prepared.settings
         own_settings, graded = (settings, everything) if processes.is_main else (Settings(), [])  # only it grades
         grader = Grader(own_settings.part(GraderOptions), graded if rows.verdict or settings.template == "auto" else [])
-        mix = reward_mix(settings.reward, grader if settings.judge else None)
+        mix = reward_mix(settings.reward, grader if settings.judge else None, load=processes.is_main)
         mix = replace(mix, functions={name: processes.on_main(each) for name, each in mix.functions.items()})
         card = present_card(choose_device(settings.device), processes.on_this_machine)
     grade, can_grade = processes.on_main(grader), processes.once(lambda: grader.can_grade)
@@ -104,7 +110,7 @@ def _perform(job: Job, processes: ProcessGroup, on_step: OnStep | None, on_progr
         choice, record = _chosen(search, job)
         prepared, start, interrupts = choice.prepared, policy.copy_weights(), Interrupts()
         trainer = trainer_for(choice.method, prepared, policy, rows.training, mix, job.constants, interrupts.hold)
-        writer = RunWriter(run, policy, prepared.as_saved())
+        writer = RunWriter(run, policy, prepared.as_saved(), prepared.source.base)
         record["entailment"] = grader.entailment_model
         record |= _as_settled(prepared, trainer.recipe, replace(placement, work=prepared.work(everything, None)))
         stack.enter_context(writer.opened(record, as_lines(rows, job.earlier), settings.track))

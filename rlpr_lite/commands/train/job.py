@@ -1,6 +1,5 @@
 """What a run is to do, settled before any weights load: its folder, settings and rows, and whether it may resume."""
 
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -10,8 +9,7 @@ from typing import Any
 
 from rlpr_lite import __version__
 from rlpr_lite.commands.common.prepare import Prepared, prepare
-from rlpr_lite.config import HARDWARE, flag, names_in
-from rlpr_lite.errors import UserError
+from rlpr_lite.commands.train.resuming import refusal, refuse_differences, resumed_options, saved_config
 from rlpr_lite.reader import Source, v2
 from rlpr_lite.records import Problem, PromptStyle
 from rlpr_lite.rewards import parse_mix
@@ -20,46 +18,44 @@ from rlpr_lite.runs.holdout import Rows, divide, divide_as_formerly
 from rlpr_lite.runs.rows import checksum, eval_rows_of, history, read_for, restored, saved_rows
 from rlpr_lite.runs.trackers import tracker_classes
 
-logger = logging.getLogger("rlpr_lite")
-
-_FREE_ON_RESUME = ("steps", "minutes", "samples", "judge_url", "eval_data", "track", *names_in(HARDWARE))
-
 
 @dataclass(frozen=True)
 class Job:
+    """Plain data, which the main process sends to the others."""
+
     run: RunFolder
-    prepared: Prepared
+    options: dict[str, Any]
+    style: PromptStyle | None  # that a resumed run began with
     rows: Rows
     earlier: Rows  # of the runs that it goes on from
     record: dict[str, Any]  # config.json
     resumes: bool
     constants: dict[str, Any]  # of the recipe that a resumed run began with
 
+    def prepared(self) -> Prepared:
+        return prepare(self.record["model"], self.options, self.record["revision"], training=True, style=self.style)
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         with self.run.locked():
             if not self.resumes:
-                _saved_config(self.run, resume=False)  # another process may have come and gone since
+                saved_config(self.run, resume=False)  # another process may have come and gone since
             yield
 
 
-def define(model: str | Path, data: Source, out: str | Path | None, resume: bool, options: Mapping[str, Any]) -> Job:
+def define(
+    model: str | Path, data: Source, out: str | Path | None, resume: bool, options: Mapping[str, Any]
+) -> tuple[Job, Prepared]:
     run = RunFolder(Path(out).expanduser() if out is not None else default_folder(model, data, resume))
-    saved = _saved_config(run, resume)
-    if saved is not None:
-        new_length = {"steps": None, "minutes": None} if options.keys() & {"steps", "minutes"} else {}
-        options = (
-            saved["settings"]
-            | new_length
-            | {name: value for name, value in options.items() if value != "auto" or name in _FREE_ON_RESUME}
-        )
+    saved = saved_config(run, resume)
+    options = options if saved is None else resumed_options(saved, options)
     tracker_classes(options.get("track"))
     needs_answers = any(term.name != "majority" for term in parse_mix(options.get("reward", "probability")))
     parent, options = run_of(Path(model).expanduser()), dict(options)
     reader = saved["data"].get("reader") if saved else None
     problems = v2.read(data, options, needs_answers) if reader else read_for(parent, data, options, needs_answers)
-    same_model = saved is not None and saved["model"] == _name(model)
-    revision, style = (saved["revision"], PromptStyle.of(saved["prompt"])) if saved and same_model else (None, None)
+    revision = saved["revision"] if saved and saved["model"] == _name(model) else None
+    style = PromptStyle.of(saved["prompt"]) if saved else None
     prepared = prepare(model, options, revision, training=True, style=style)
     eval_rows = eval_rows_of(asdict(prepared.settings), reader)
     record: dict[str, Any] = _record(model, prepared) | {"data": {"sha256": checksum(problems, eval_rows or ())}}
@@ -70,13 +66,14 @@ def define(model: str | Path, data: Source, out: str | Path | None, resume: bool
             *_fitting(prepared, problems, eval_rows), prepared.settings.holdout, prepared.settings.seed, earlier
         )
     else:
-        _refuse_differences(run, saved, record)
+        refuse_differences(run, saved, record)
         rows, earlier = _resumed_rows(run, saved, prepared, problems, eval_rows), saved_rows(run, earlier=True)
         record |= {name: saved[name] for name in ("method", "trial", "before", "prompts") if name in saved}
         record["data"] |= {"reader": reader} if reader else {}
         record["verdict_steps"] = saved.get("verdict_steps", [len(run.lines("metrics.jsonl"))] if run.verdict() else [])
     record["data"] |= {part: len(each) for part, each in vars(rows).items()}
-    return Job(run, prepared, rows, earlier, record, saved is not None, saved["recipe"] if saved else {})
+    constants = saved["recipe"] if saved else {}
+    return Job(run, options, style, rows, earlier, record, saved is not None, constants), prepared
 
 
 def _fitting(
@@ -99,18 +96,7 @@ def _resumed_rows(
             return rows
     elif checksum(problems, eval_rows or ()) == expected:
         return restored(run, [*problems, *(eval_rows or ())])
-    raise _refusal(run, ["the data had other rows"])
-
-
-def _saved_config(run: RunFolder, resume: bool) -> dict[str, Any] | None:
-    saved = None if run.is_empty else run.config()
-    if saved is not None and not resume:
-        raise UserError(f"{run.path} already holds a run. Add --resume to go on with it, or choose another --out.")
-    if saved is None and not run.is_empty:
-        raise UserError(f"{run.path} is not a run folder, and not empty. Choose another --out.")
-    if saved is None and resume:
-        logger.info("There is no run in %s to resume, so one starts.", run.path)
-    return saved
+    raise refusal(run, ["the data had other rows"])
 
 
 def _name(model: str | Path) -> str:
@@ -122,26 +108,8 @@ def _record(model: str | Path, prepared: Prepared) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "model": _name(model),
         "revision": prepared.source.revision,
+        "fingerprint": prepared.source.fingerprint,
         "settings": asdict(prepared.settings),
         "versions": {name: version(name) for name in ("torch", "transformers", "peft")} | {"rlpr-lite": __version__},
         "verdict_steps": [],
     }
-
-
-def _refuse_differences(run: RunFolder, saved: Mapping[str, Any], record: Mapping[str, Any]) -> None:
-    old, new = saved["settings"], record["settings"]
-    differences = [
-        f"{flag(name)} was {old[name]}, not {new[name]}"
-        for name in old
-        if name not in _FREE_ON_RESUME and old[name] != new[name]
-    ]
-    if saved["model"] != record["model"]:
-        differences.append(f"the model was {saved['model']}")
-    if differences:
-        raise _refusal(run, differences)
-
-
-def _refusal(run: RunFolder, differences: Sequence[str]) -> UserError:
-    return UserError(
-        f"Cannot resume {run.path}: {'; '.join(differences)}. Repeat its command, or choose another --out."
-    )

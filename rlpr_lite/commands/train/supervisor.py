@@ -36,11 +36,16 @@ class Supervisor:
         if self.state.step:
             trainer.optimiser.load_state(tensors["optimiser"])
             logger.info("Resuming after step %d.", self.state.step)
+        self.progress = replace(self.progress, result_step=(writer.earlier_verdict() or {}).get("adapter_step"))
         self._saved_at = time.monotonic()
 
     def train(self, on_step: OnStep | None) -> None:
         try:
             with self._interrupts:
+                if (
+                    self._share_done < 1 and self.state.step == self.progress.result_step
+                ):  # later steps must beat it, so it needs its figure
+                    self._validate()
                 while self._share_done < 1 and not self._is_futile():
                     prompts = self.state.drawn - self.progress.validated_at
                     if not self.progress.accuracies or self._held_out.is_due(prompts * self._trainer.recipe.group_size):
