@@ -30,6 +30,7 @@ class PromptStyle:
 
     name: str
     system: str = ""  # follows the row's own system message
+    usual_system: str = ""  # what every training row had, for a question that comes with no system message
     instruction: str = ""  # the user's, which follows the question
     request: str = ""  # ours, which follows that
     examples: Turns = ()

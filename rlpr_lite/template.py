@@ -32,11 +32,12 @@ class Template:
         self.chat, self.style, self._lead = chat, style, chat.lead(style.thinks)
 
     def prompt(self, problem: Problem, shown: Turns = ()) -> Tokens:
-        chat, style, asked = self.chat, self.style, f"{problem.system}{problem.question}"
+        chat, style, given = self.chat, self.style, problem.system or self.style.usual_system
+        asked = f"{given}{problem.question}"
         own_system, *requests = (
             text * (text not in asked) for text in (style.system, style.instruction, style.request)
         )
-        system = _paragraphs(chat.quoted(problem.system or ""), own_system)
+        system = _paragraphs(chat.quoted(given), own_system)
         turns = [chat.quoted(text) for example in style.examples + shown for text in example]
         turns.append(_paragraphs(chat.quoted(problem.question), chat.quoted(requests[0]), requests[1]))
         if not chat.has_turns:

@@ -57,12 +57,20 @@ def test_ones_own_dora_adapter_on_a_tied_head(tiny_model, tmp_path):
     assert_merged(tmp_path / "own", rlpr_lite.export(tmp_path / "own", out=tmp_path / "model", dtype="float32"), 1e-3)
 
 
+def test_a_system_message_that_all_rows_had_is_given_where_none_is(train, tmp_path):
+    run = train(data=[row | {"system": "You add."} for row in tiny.ROWS], steps=1, template="auto")
+    for model in (run, rlpr_lite.export(run, out=tmp_path / "model")):
+        template = prepare(model, {}).template
+        bare, usual, other = (template.prompt(Problem("Why?", (), system)) for system in (None, "You add.", "Other."))
+        assert bare == usual != other and "You add." not in template.chat.decode(other)
+
+
 ODD = '''{{ 1 }} #} """ 🙂 \\n'''
 SHOWN = replace(STYLES["examples"], system="One of: a, b.", instruction=ODD, examples=((ODD, "a"), ("Why?", "b")))
 
 
 @pytest.mark.parametrize("habit", [*tiny.TEMPLATES, "dated"])
-@pytest.mark.parametrize("style", [*STYLES.values(), SHOWN], ids=lambda style: style.name)
+@pytest.mark.parametrize("style", [*STYLES.values(), SHOWN, replace(STYLES["think"], usual_system=ODD)], ids=lambda style: style.name)
 @pytest.mark.parametrize("system", [None, "Be {{ brief }}."])
 def test_a_bare_question_gets_the_training_prompt(habit, style, system):
     tokenizer = tiny.tokenizer(habit.replace("dated", "chat"))

@@ -156,7 +156,8 @@ def _texts(problem: Problem) -> tuple[str, ...]:
 
 def _style(chat: Chat, name: str, like: PromptStyle) -> PromptStyle:
     thinks = chat.prompts_thinking if name in ("bare", "worked") else STYLES[name].thinks
-    return replace(STYLES[name], instruction=like.instruction, cue=like.cue, frame=like.frame, thinks=thinks)
+    kept = {field: getattr(like, field) for field in ("usual_system", "instruction", "cue", "frame")}
+    return replace(STYLES[name], thinks=thinks, **kept)
 
 
 def _as_used(source: ModelSource, chat: Chat, style: PromptStyle) -> PromptStyle:

@@ -9,10 +9,10 @@ from rlpr_lite.template import Template
 
 # It does to the messages what Template.prompt does to a problem.
 _REWRITING = """
-{%- set asked = namespace(system='', turns=examples) -%}
+{%- set asked = namespace(system=usual_system, turns=examples) -%}
 {%- for message in messages -%}
   {%- if message['role'] == 'system' -%}
-    {%- set asked.system = message['content'] -%}
+    {%- set asked.system = message['content'] or usual_system -%}
   {%- elif message['role'] == 'user' and message['content'] is string -%}
     {%- set turn = namespace(content=message['content']) -%}
     {%- for request in requests if request not in asked.system + message['content'] -%}
@@ -55,6 +55,7 @@ def chat_template(template: Template, saved: Mapping[str, Any]) -> str:
     chat, style = template.chat, template.style
     turns = [turn for example in style.examples for turn in zip(("user", "assistant"), example, strict=True)]
     values = chat.variables(style.thinks) | {
+        "usual_system": style.usual_system,
         "own_system": style.system,
         "requests": [text for text in (style.instruction, style.request) if text],
         "examples": [{"role": role, "content": content} for role, content in turns],

@@ -1,6 +1,7 @@
 """`train`: load the model, run the loop, and give the verdict."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from rlpr_lite.model.planner import Placement
 from rlpr_lite.model.processes import ProcessGroup
 from rlpr_lite.reader import Source
 from rlpr_lite.recipe import Recipe
+from rlpr_lite.records import Problem
 from rlpr_lite.rewards import reward_mix
 from rlpr_lite.runs.folder import RunFolder
 from rlpr_lite.runs.interrupts import Interrupts
@@ -106,6 +108,7 @@ def _perform(
                 stack.enter_context(job.claimed())
             policy = prepared.load(placement, processes)
         grader.keep_judgements_in(run.path / "judge.sqlite")
+        prepared = prepared if job.resumes else _with_usual_system(prepared, rows.training)
         search = PromptSearch(prepared, policy, grade, rows.training, everything, on_progress, can_grade)
         choice, record = _chosen(search, job)
         prepared, start, interrupts = choice.prepared, policy.copy_weights(), Interrupts()
@@ -125,6 +128,13 @@ def _perform(
         result = conclude(supervisor, held_out, writer, record, start)
         processes.once(lambda: report(run.path))
         return Run(run.path, result.line, result.comparison, supervisor.history)
+
+
+def _with_usual_system(prepared: Prepared, problems: Sequence[Problem]) -> Prepared:
+    """A model that was always given one system message is not the measured one without it."""
+    usual, *others = {problem.system for problem in problems}
+    style = replace(prepared.template.style, usual_system=usual or "")
+    return prepared.asking(style, prepared.max_new_tokens) if usual and not others else prepared
 
 
 def _chosen(search: PromptSearch, job: Job) -> tuple[Choice, dict[str, Any]]:
