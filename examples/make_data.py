@@ -82,5 +82,5 @@ def bakery_row(draw):
 if __name__ == "__main__":
     for name, row in (("workshop", workshop_row), ("bakery", bakery_row)):
         draw = random.Random(name)
-        lines = [json.dumps(row(draw)) + "\n" for _ in range(600)]
+        lines = list(dict.fromkeys(json.dumps(row(draw)) + "\n" for _ in range(700)))[:600]
         Path(__file__).with_name(f"{name}.jsonl").write_text("".join(lines), encoding="utf-8")
