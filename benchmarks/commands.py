@@ -58,9 +58,7 @@ def plain_generate(problems):
     """Sampling alone, with no closing or grading, in one batch."""
     prepared, device = prepare(MODEL, {}), choose_device("auto")
     tokenizer = prepared.source.tokenizer
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=choose_dtype("auto", present_card(device), "llama")).to(
-        device
-    )
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=choose_dtype("auto", present_card(device))).to(device)
     prompts = {"input_ids": [list(prepared.template.prompt(problem)) for problem in problems]}
     inputs = tokenizer.pad(prompts, padding_side="left", return_tensors="pt").to(device)
     torch.manual_seed(0)

@@ -29,7 +29,7 @@ class Ceilings:
     @classmethod
     def measure(cls):
         device = choose_device("auto")
-        dtype = choose_dtype("auto", present_card(device), "llama")
+        dtype = choose_dtype("auto", present_card(device))
         size = 2048 if device.type == "cpu" else 8192
         square = torch.randn(size, size, dtype=dtype, device=device)
         product = Packed([square]) if can_pack(device.type, dtype) else square.matmul

@@ -22,7 +22,7 @@ PLAIN |= {"save_strategy": "no", "logging_strategy": "no", "report_to": "none", 
 def adapted(model):
     """The model with a new adapter, and our tokenizer and template for it."""
     prepared = prepare(model, {})
-    dtype = choose_dtype("auto", present_card(DEVICE), prepared.source.config.model_type)
+    dtype = choose_dtype("auto", present_card(DEVICE))
     base = AutoModelForCausalLM.from_pretrained(model, dtype=dtype, device_map={"": DEVICE})
     torch.manual_seed(0)
     config = LoraConfig(r=Settings.rank, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")

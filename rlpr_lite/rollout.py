@@ -177,12 +177,7 @@ class Sampler:
 
     def _scored(self, wave: Wave, rollouts: list[Rollout]) -> list[Rollout]:
         splices = [self.splices(rollout) for rollout in rollouts]
-        wanted = list(map(spans_of, splices))
-        # Equal responses are scored once, so that rounding cannot tell them apart.
-        found: dict[Span, Reading] = {}
-        while rows := {span: row for row, each in enumerate(wanted) for span in each if span not in found}:
-            spans = {row: span for span, row in rows.items()}
-            found |= {spans[row]: each for row, each in wave.read_rows(spans, self._template.chat.after_answer).items()}
+        found = wave.read_all(list(map(spans_of, splices)), self._template.chat.after_answer)
         return [
             replace(rollout, references=tuple(reference_of(splice, found) for splice in each))
             for rollout, each in zip(rollouts, splices, strict=True)

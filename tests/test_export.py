@@ -70,7 +70,9 @@ SHOWN = replace(STYLES["examples"], system="One of: a, b.", instruction=ODD, exa
 
 
 @pytest.mark.parametrize("habit", [*tiny.TEMPLATES, "dated"])
-@pytest.mark.parametrize("style", [*STYLES.values(), SHOWN, replace(STYLES["think"], usual_system=ODD)], ids=lambda style: style.name)
+@pytest.mark.parametrize(
+    "style", [*STYLES.values(), SHOWN, replace(STYLES["think"], usual_system=ODD)], ids=lambda style: style.name
+)
 @pytest.mark.parametrize("system", [None, "Be {{ brief }}."])
 def test_a_bare_question_gets_the_training_prompt(habit, style, system):
     tokenizer = tiny.tokenizer(habit.replace("dated", "chat"))

@@ -94,7 +94,7 @@ def check(
     sample = random.Random(settings.seed).sample(training, min(len(training), max(rows, _ROWS_LOOKED_AT)))
     grader = Grader(settings.part(GraderOptions), problems)
     mix = rewards.reward_mix(settings.reward, grader if settings.judge else None)
-    policy = prepared.load(placement := prepared.placed(problems, samples=None))
+    policy = prepared.load(prepared.placed(problems, samples=None))
     search = PromptSearch(prepared, policy, grader, training, problems, on_progress, grader.can_grade)
     choice = choose(search, divided.validation, rivals=True)
     prepared, candidates = choice.prepared, choice.candidates
@@ -103,7 +103,7 @@ def check(
     facts = _data_facts(prepared.template, problems, sample)
     trial = _trial(trainer, prepared.sampler(policy), mix, grader, sample[:rows], on_progress)
     limits = settings.part(Limits, max_new_tokens=prepared.max_new_tokens)
-    cost = _cost(trainer, limits, settings.holdout != 0, replace(placement, work=prepared.work(problems, None)))
+    cost = _cost(trainer, limits, settings.holdout != 0, replace(policy.placement, work=prepared.work(problems, None)))
     asked = (best(candidates).style.name, best(candidates).accuracy) if candidates else None
     prospect = Prospect(choice.method, asked, choice.trial.accuracy if choice.trial else None)
     likelihood, reason = outlook(trial, facts, prospect)

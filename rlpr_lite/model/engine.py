@@ -41,10 +41,14 @@ class Wave(Protocol):
         self, requests: Mapping[int, Request], temperature: float, stops: Collection[int], watch: Watch | None = None
     ) -> dict[int, Completion]: ...
 
-    def read_rows(self, spans: Mapping[int, Span], ends: Tokens = ()) -> dict[int, Reading]: ...
+    def read_all(self, wanted: Sequence[Sequence[Span]], ends: Tokens = ()) -> dict[Span, Reading]:
+        """Each row's spans. Equal ones are read once, so that rounding cannot tell them apart."""
+        ...
 
 
 class Engine(ABC):
+    name: str
+
     def __init__(self, plan: Plan, output: head.Output | None) -> None:
         """`output` turns this engine's features into logits. Without one, they are logits already."""
         self.plan = plan
@@ -61,6 +65,10 @@ class Engine(ABC):
     @abstractmethod
     def _features(self, spans: Sequence[Span], budget: int) -> Iterator[tuple[list[int], Tensor]]:
         """Micro-batches: which spans, and the [targets, features] that predict their targets."""
+
+    @property
+    def description(self) -> dict[str, object]:
+        return {"name": self.name}
 
     def _shrink(self) -> None:
         self.plan = replace(self.plan, halvings=self.plan.halvings + 1)

@@ -76,16 +76,12 @@ def named_card(name: str) -> Card:
     return Card(label, "cuda", int(gigabytes * GB) - _CUDA_CONTEXT, bfloat16=key != "t4")
 
 
-def overflows_float16(family: str) -> bool:
-    return "gemma" in family
-
-
-def choose_dtype(name: str, card: Card, family: str) -> torch.dtype:
+def choose_dtype(name: str, card: Card) -> torch.dtype:
     if name != "auto":
         return getattr(torch, name)
     if card.bfloat16:
         return torch.bfloat16
-    return torch.float16 if card.kind == "cuda" and not overflows_float16(family) else torch.float32
+    return torch.float16 if card.kind == "cuda" else torch.float32
 
 
 def used_bytes(device: torch.device) -> int:

@@ -7,42 +7,31 @@ from typing import Any
 import torch
 import transformers
 from bitsandbytes.nn import Linear4bit
-from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig, GenerationConfig
-from transformers.pytorch_utils import Conv1D
+from peft import PeftModel
+from transformers import BitsAndBytesConfig, GenerationConfig, Mxfp4Config
 
 from rlpr_lite.config import ModelOptions
 from rlpr_lite.errors import UserError
+from rlpr_lite.model.adapters import with_new_adapter, with_saved_adapter
 from rlpr_lite.model.hardware import choose_device
 from rlpr_lite.model.planner import Placement
+from rlpr_lite.model.probe import overflows_float16
 from rlpr_lite.model.source import ModelSource, loading_errors
 
-LORA_ALPHA = 32  # fixed, so that the best learning rate depends little on the rank
+
+class Overflow(Exception):
+    """fp16 was our own choice, and this model needs more range."""
 
 
 def load_model(source: ModelSource, options: ModelOptions, placement: Placement) -> Any:
     """With its adapter. For training, one that has none gets a new one."""
     model = load_base(source, choose_device(placement.card.kind), placement.dtype, placement.plan.four_bit)
+    if options.dtype == "auto" and placement.dtype == torch.float16 and overflows_float16(model, source.tokenizer):
+        raise Overflow
     trainable = bool(placement.work.trained)
     if source.adapter is not None:
         return with_saved_adapter(model, source, trainable)
-    if not trainable:
-        return model
-    config = LoraConfig(
-        r=options.rank,
-        lora_alpha=LORA_ALPHA,
-        target_modules="all-linear",
-        task_type="CAUSAL_LM",
-        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
-    )
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(options.seed)
-        return get_peft_model(model, config, revision=source.revision)
-
-
-def with_saved_adapter(model: Any, source: ModelSource, trainable: bool = False) -> Any:
-    with loading_errors(str(source.adapter)):
-        return PeftModel.from_pretrained(model, source.adapter, is_trainable=trainable)
+    return with_new_adapter(model, source, options.rank, options.seed) if trainable else model
 
 
 def unwrapped(model: Any) -> Any:
@@ -61,8 +50,10 @@ def without_progress_bars() -> Iterator[None]:
 
 
 def load_base(source: ModelSource, device: torch.device, dtype: torch.dtype, four_bit: bool) -> Any:
-    options = {}
-    if four_bit and not source.quantisation:
+    options: dict[str, Any] = {}
+    if source.is_unpacked:
+        options["quantization_config"] = Mxfp4Config(dequantize=True)
+    elif four_bit and not source.quantisation:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
             bnb_4bit_quant_type="nf4",
@@ -71,7 +62,7 @@ def load_base(source: ModelSource, device: torch.device, dtype: torch.dtype, fou
         )
     capped = getattr(source.config.get_text_config(), "attn_logit_softcapping", None)
     with loading_errors(source.base), without_progress_bars():
-        model, report = AutoModelForCausalLM.from_pretrained(
+        model, report = source.model_class.from_pretrained(
             source.base,
             revision=source.revision,
             dtype=dtype,
@@ -79,6 +70,7 @@ def load_base(source: ModelSource, device: torch.device, dtype: torch.dtype, fou
             attn_implementation="eager" if capped else None,  # the fused kernel cannot cap scores
             use_safetensors=True,
             trust_remote_code=False,
+            use_kernels=False,  # on CUDA it would fetch code from the hub
             output_loading_info=True,
             **options,
         )

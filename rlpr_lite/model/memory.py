@@ -18,15 +18,16 @@ class Shape:
     @classmethod
     def of(cls, config: Any) -> "Shape":
         config = config.get_text_config()
+        layers = list(config.per_layer_config) if getattr(config, "is_heterogeneous", False) else [config]
 
         def size(name: str, usual: int) -> int:
-            value = getattr(config, name, None) or usual
-            return max(value) if isinstance(value, list) else value
+            values = [getattr(layer, name, None) or usual for layer in layers]
+            return max(max(value) if isinstance(value, list | tuple) else value for value in values)
 
-        width, heads = config.hidden_size, size("num_attention_heads", 1)
+        width, heads = size("hidden_size", 1024), size("num_attention_heads", 1)
         key_width = size("num_key_value_heads", heads) * size("head_dim", width // heads)
         inner = size("intermediate_size", 4 * width)
-        return cls(config.num_hidden_layers, width, inner, heads, key_width, config.vocab_size)
+        return cls(size("num_hidden_layers", 32), width, inner, heads, key_width, config.vocab_size)
 
     @property
     def projection_weights(self) -> int:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
 
 from rlpr_lite.config import ModelOptions
@@ -67,11 +66,15 @@ def place(source: ModelSource, options: ModelOptions, card: Card, work: Work) ->
     if source.loaded is not None:  # its owner may change it, so no copy of its weights is kept
         dtype = source.loaded.get_input_embeddings().weight.dtype
         return Placement(card, dtype, 0, _plan(source, options, card, dtype, 0, rank=0), work)
-    if source.quantisation and options.four_bit is not None and options.four_bit != source.is_four_bit:
+    if (
+        (source.quantisation or source.is_unpacked)
+        and options.four_bit is not None
+        and options.four_bit != source.is_four_bit
+    ):
         raise UserError(f"{source.base} is quantised already. Give the model that it was made from, or drop the flag.")
     if work.trained and (method := source.quantisation.get("quant_method", "bitsandbytes")) != "bitsandbytes":
         raise UserError(f"{source.base} is quantised with {method}, which cannot be trained. Give the original model.")
-    dtype = choose_dtype(options.dtype, card, source.config.model_type)
+    dtype = choose_dtype(options.dtype, card)
     quantisable, others = _count_weights(source)
 
     def placed(four_bit: bool) -> Placement:
@@ -84,7 +87,7 @@ def place(source: ModelSource, options: ModelOptions, card: Card, work: Work) ->
         return Placement(card, dtype, weights, replace(plan, pack=pack, four_bit=four_bit), work)
 
     whole, small = placed(False), placed(True)
-    can_quantise = not source.quantisation and card.kind != "mps"
+    can_quantise = not (source.quantisation or source.is_unpacked) and card.kind != "mps"
     cramped = options.four_bit is None and can_quantise and not _is_roomy(whole, options)
     chosen = small if source.is_four_bit or options.four_bit or cramped else whole
     if not chosen.fits:
@@ -106,7 +109,7 @@ def _plan(source: ModelSource, options: ModelOptions, card: Card, dtype: torch.d
 def _count_weights(source: ModelSource) -> tuple[int, int]:
     """Those of the linear layers that bitsandbytes can quantise, and the rest."""
     with loading_errors(source.base), torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(source.config, trust_remote_code=False)
+        model = source.model_class.from_config(source.config, trust_remote_code=False)
     layers = {module for module in model.modules() if isinstance(module, nn.Linear | Conv1D)}
     quantisable = sum(layer.weight.numel() for layer in layers - {model.get_output_embeddings()})
     return quantisable, model.num_parameters() - quantisable

@@ -16,6 +16,7 @@ from peft.utils.integrations import dequantize_module_weight
 from torch import Tensor
 
 from rlpr_lite.config import ModelOptions
+from rlpr_lite.model.adapters import added_vocabulary
 from rlpr_lite.model.choice import choose_engine
 from rlpr_lite.model.engine import Engine, Reading, Wave
 from rlpr_lite.model.loading import load_model, unwrapped
@@ -36,19 +37,14 @@ LossAndSums = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 class Policy:
     def __init__(
-        self,
-        model: Any,
-        tokenizer: Any,
-        engine: Engine,
-        fresh: bool,
-        processes: ProcessGroup,
-        context_length: int = 2**31,
+        self, model: Any, source: ModelSource, placement: Placement, engine: Engine, processes: ProcessGroup
     ) -> None:
-        """`fresh` says that the model without its adapter is the one that the user started from."""
-        self.model, self.tokenizer, self.engine, self.processes = model, tokenizer, engine, processes
+        self.model, self.tokenizer, self.engine, self.processes = model, source.tokenizer, engine, processes
         self.weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self._fresh, self.context_length = fresh, context_length
-        self._start = {} if fresh else self.copy_weights()
+        self.placement, self.context_length = placement, source.context_length or 2**31
+        self._has_added_tokens = bool(added_vocabulary(source))
+        self._fresh = source.adapter is None or not placement.work.trained  # it starts as the model without its adapter
+        self._start = {} if self._fresh else self.copy_weights()
         self.inner = unwrapped(model)
         self.device: torch.device = self.inner.device
 
@@ -134,7 +130,7 @@ class Policy:
             weight.copy_(weights[name])
 
     def save(self, folder: Path) -> None:
-        self.model.save_pretrained(folder, save_embedding_layers=False)
+        self.model.save_pretrained(folder, save_embedding_layers=self._has_added_tokens)
         (folder / "README.md").unlink(missing_ok=True)  # peft's model card is an empty form
         self.tokenizer.save_pretrained(folder)
 
@@ -151,5 +147,4 @@ def load_policy(
     else:
         model = load_model(source, options, placement) if source.loaded is None else source.loaded
         engine = choose_engine(unwrapped(model), placement.plan, source.tokenizer)
-    fresh = source.adapter is None or not training
-    return Policy(model, source.tokenizer, engine, fresh, processes, source.context_length or 2**31)
+    return Policy(model, source, placement, engine, processes)

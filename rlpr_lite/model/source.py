@@ -3,16 +3,17 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import errors as hub
-from safetensors import SafetensorError
-from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from safetensors import SafetensorError, safe_open
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
     MODEL_FOR_MASKED_LM_MAPPING_NAMES,
 )
 from transformers.utils import cached_file
@@ -31,11 +32,25 @@ class ModelSource:
     stops: frozenset[int]
     temperature: float = 0.0  # at which its maker has it sample, if at all
     loaded: Any = None  # a model that the caller has in memory already
+    adapter_shapes: dict[str, list[int]] = field(default_factory=dict)  # of its saved tensors
+
+    @property
+    def model_class(self) -> Any:
+        """A multimodal checkpoint keeps its towers, so that its export is like it; unless its adapter knows none."""
+        kind = self.config.model_type
+        has_text_adapter = self.adapter_shapes and not any("language_model" in name for name in self.adapter_shapes)
+        is_text = kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and (has_text_adapter or not _is_multimodal(self.config))
+        return AutoModelForCausalLM if is_text else AutoModelForImageTextToText
+
+    @property
+    def is_unpacked(self) -> bool:
+        """MXFP4 has no backward pass, but loads into plain weights."""
+        return (getattr(self.config, "quantization_config", None) or {}).get("quant_method") == "mxfp4"
 
     @property
     def quantisation(self) -> dict[str, Any]:
         """How the checkpoint is quantised, if it is."""
-        return dict(getattr(self.config, "quantization_config", None) or {})
+        return {} if self.is_unpacked else dict(getattr(self.config, "quantization_config", None) or {})
 
     @property
     def fingerprint(self) -> str:
@@ -66,7 +81,7 @@ def find_model(name: str | Path, revision: str | None = None, moved_base: str | 
         name = str(Path(name).expanduser().resolve())
     with loading_errors(name):
         adapter_file = cached_file(name, "adapter_config.json", _raise_exceptions_for_missing_entries=False)
-    base, adapter = name, None
+    base, adapter, shapes = name, None, {}
     if adapter_file is not None and not Path(name, "config.json").exists():
         with loading_errors(adapter_file):
             adapter_config = json.loads(Path(adapter_file).read_text(encoding="utf-8"))
@@ -75,6 +90,8 @@ def find_model(name: str | Path, revision: str | None = None, moved_base: str | 
         with loading_errors(name):
             if not _has_file(name, "adapter_model.safetensors", None):
                 raise UserError(f"{name} has no adapter_model.safetensors, and pickles are not loaded. Save it again.")
+            with safe_open(cached_file(name, "adapter_model.safetensors"), "pt") as file:
+                shapes = {key: file.get_slice(key).get_shape() for key in list(file.keys())}
         base, adapter = moved_base or adapter_config["base_model_name_or_path"], name
         if Path(base).is_absolute() and not Path(base).is_dir():
             raise UserError(f"The model of {name} is no longer at {base}. Give its new place with --base-model.")
@@ -95,7 +112,7 @@ def find_model(name: str | Path, revision: str | None = None, moved_base: str | 
         generation = GenerationConfig.from_pretrained(base, revision=revision) if has_generation_config else None
     temperature = (generation.temperature or 1.0) if generation and generation.do_sample else 0.0
     stops = _declared_stops(tokenizer, config, generation)
-    return ModelSource(base, revision, adapter, config, tokenizer, stops, temperature)
+    return ModelSource(base, revision, adapter, config, tokenizer, stops, temperature, adapter_shapes=shapes)
 
 
 def loaded_model(model: Any, tokenizer: Any) -> ModelSource:
@@ -114,10 +131,18 @@ def _has_file(place: str, file: str, revision: str | None) -> bool:
     return cached_file(place, file, revision=revision, _raise_exceptions_for_missing_entries=False) is not None
 
 
+def _is_multimodal(config: Any) -> bool:
+    return config.model_type in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and config.get_text_config() is not config
+
+
 def _require_causal(name: str, config: Any) -> None:
     kind = config.model_type
     encoder = kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
-    if kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or config.is_encoder_decoder or encoder:
+    if (
+        not (kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or _is_multimodal(config))
+        or config.is_encoder_decoder
+        or encoder
+    ):
         raise UserError(
             f"{name} is a {kind} model, not a causal language model. "
             "Choose one that generates text, such as HuggingFaceTB/SmolLM2-360M-Instruct."

@@ -34,6 +34,8 @@ class _Picker(LogitsProcessor):
 class StockEngine(Engine):
     """It keeps nothing between calls, so it is its own wave."""
 
+    name = "stock"
+
     def __init__(self, model: Any, plan: Plan, output: head.Output | None = None) -> None:
         super().__init__(plan, output)
         self._model = model
@@ -74,8 +76,9 @@ class StockEngine(Engine):
             completions[row] = Completion(tuple(tokens[:length]), tuple(log_probs[:length]))
         return completions
 
-    def read_rows(self, spans: Mapping[int, Span], ends: Tokens = ()) -> dict[int, Reading]:
-        return dict(zip(spans, self.read(list(spans.values()), ends), strict=True))
+    def read_all(self, wanted: Sequence[Sequence[Span]], ends: Tokens = ()) -> dict[Span, Reading]:
+        spans = list(dict.fromkeys(span for each in wanted for span in each))
+        return dict(zip(spans, self.read(spans, ends), strict=True))
 
     @contextmanager
     def _running(self, checkpointing: bool) -> Iterator[None]:

@@ -9,35 +9,38 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from accelerate.utils import patch_environment
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
 from rlpr_lite.config import ModelOptions
 from rlpr_lite.errors import UserError
-from rlpr_lite.model import head
-from rlpr_lite.model.choice import probe_spans, tolerance
+from rlpr_lite.model.adapters import LORA_ALPHA
 from rlpr_lite.model.engine import Engine, Wave
 from rlpr_lite.model.hardware import choose_device
-from rlpr_lite.model.loading import LORA_ALPHA, load_model, unwrapped
+from rlpr_lite.model.loading import load_model, unwrapped
 from rlpr_lite.model.memory import Plan
+from rlpr_lite.model.padded import PaddedEngine
 from rlpr_lite.model.planner import Placement
+from rlpr_lite.model.probe import probe_spans, tolerance
 from rlpr_lite.model.source import ModelSource, loading_errors
 from rlpr_lite.model.stock import StockEngine
 from rlpr_lite.model.unsloth_import import import_unsloth
-from rlpr_lite.records import Span, Tokens
+from rlpr_lite.records import Tokens
 
 
-class UnslothEngine(StockEngine):
+class UnslothEngine(PaddedEngine):
     """Its training forward drops 4-D masks and its decode has its own cache, so it gets padded rows and `generate`."""
 
+    name = "unsloth"
+
     def __init__(self, model: Any, plan: Plan) -> None:
-        super().__init__(model, plan, head.Output(model))
+        super().__init__(model, replace(plan, pack=False))
         self._modes = import_unsloth().FastLanguageModel
 
     @contextmanager
@@ -56,23 +59,16 @@ class UnslothEngine(StockEngine):
         finally:
             self._modes.for_inference(self._model)
 
-    def _features(self, spans: Sequence[Span], budget: int) -> Iterator[tuple[list[int], Tensor]]:
-        order, device = sorted(range(len(spans)), key=lambda index: -len(spans[index].inputs)), self._model.device
-        while order:
-            size = max(budget // len(spans[order[0]].inputs), 1)
-            batch, order = order[:size], order[size:]
-            # Padding on the right needs no mask: no real token sees it.
-            tokens = pad_sequence([torch.tensor(spans[index].inputs) for index in batch], batch_first=True)
-            dtype = self._model.get_output_embeddings().weight.dtype
-            with (
-                patch_environment(UNSLOTH_RETURN_HIDDEN_STATES="1"),
-                torch.autocast(device.type, dtype, enabled=dtype != torch.float32),
-            ):
-                hidden = self._model(input_ids=tokens.to(device), use_cache=False).logits
-            if hidden.shape[1] != tokens.shape[1]:
-                raise UserError(f"unsloth cut short a row of {tokens.shape[1]:,} tokens. Leave out --backend.")
-            rows = (row[: len(spans[index].inputs)] for index, row in zip(batch, hidden, strict=True))
-            yield batch, torch.cat([row[-len(spans[index].targets) :] for index, row in zip(batch, rows, strict=True)])
+    def _hidden(self, tokens: Tensor) -> Tensor:
+        dtype = self._model.get_output_embeddings().weight.dtype
+        with (
+            patch_environment(UNSLOTH_RETURN_HIDDEN_STATES="1"),
+            torch.autocast(tokens.device.type, dtype, enabled=dtype != torch.float32),
+        ):
+            hidden = self._model(input_ids=tokens, use_cache=False).logits
+        if hidden.shape[1] != tokens.shape[1]:
+            raise UserError(f"unsloth cut short a row of {tokens.shape[1]:,} tokens. Leave out --backend.")
+        return hidden
 
 
 def load_with_unsloth(source: ModelSource, options: ModelOptions, placement: Placement) -> tuple[Any, Engine]:
@@ -127,5 +123,5 @@ if __name__ == "__main__":
     source, options, placement, index = pickle.load(sys.stdin.buffer)
     if index is not None:
         torch.cuda.set_device(index)
-    plain = unwrapped(load_model(source, options, placement))
+    plain = unwrapped(load_model(source, replace(options, dtype=placement.as_dict()["dtype"]), placement))
     print(json.dumps(_probed(StockEngine(plain, placement.plan), source)))

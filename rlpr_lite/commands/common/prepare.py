@@ -5,6 +5,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from rlpr_lite.commands.common.inheritance import Inheritance, local_base, of_ad
 from rlpr_lite.config import ModelOptions, Settings, resolve
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.chat import Chat
-from rlpr_lite.model.hardware import Card, choose_device, present_card
+from rlpr_lite.model.hardware import Card, choose_device, present_card, release_memory
+from rlpr_lite.model.loading import Overflow
 from rlpr_lite.model.memory import Work
 from rlpr_lite.model.planner import Placement, place
 from rlpr_lite.model.policy import Policy, load_policy
@@ -107,7 +109,13 @@ class Prepared:
         return place(self.source, self.settings.part(ModelOptions), card, self.work(problems, samples))
 
     def load(self, placement: Placement, processes: ProcessGroup = ONE_PROCESS) -> Policy:
-        return load_policy(self.source, self.settings.part(ModelOptions), placement, processes)
+        options = self.settings.part(ModelOptions)
+        with suppress(Overflow):
+            return load_policy(self.source, options, placement, processes)
+        logger.info("This model overflows fp16, so it gets fp32.")
+        release_memory()
+        options = replace(options, dtype="float32")
+        return load_policy(self.source, options, place(self.source, options, placement.card, placement.work), processes)
 
     def sampler(self, policy: Policy, as_used: bool = False) -> Sampler:
         settings = self.settings

@@ -8,12 +8,12 @@ import torch
 from transformers import GenerationConfig
 
 from rlpr_lite.commands.common.prepare import Prepared, prepare
-from rlpr_lite.commands.export import hub
+from rlpr_lite.commands.export import companions, hub
 from rlpr_lite.commands.export.card import model_card
 from rlpr_lite.commands.export.chat_template import chat_template, modelfile
 from rlpr_lite.config import MODEL_OPTIONS, given
 from rlpr_lite.errors import UserError
-from rlpr_lite.model.hardware import overflows_float16, releasing_memory
+from rlpr_lite.model.hardware import releasing_memory
 from rlpr_lite.model.loading import without_progress_bars
 from rlpr_lite.model.merging import merged_model
 from rlpr_lite.runs.files import written_whole
@@ -54,8 +54,6 @@ def export(
         raise UserError(
             f"The verdict of this run was 'worse', so its result is the base model. To export anyway, give {last}."
         )
-    if dtype == "auto":  # bf16 has 3 bits fewer, and rounds away more of a small update
-        dtype = "bfloat16" if overflows_float16(prepared.source.config.model_type) else "float16"
     if count := len(prepared.template.style.examples):
         if public:
             raise UserError(
@@ -65,7 +63,7 @@ def export(
         logger.warning("The export's chat template and Modelfile quote %d of your rows, as examples.", count)
     name = hub.reserve(push, public) if push else folder.name
     with written_whole(folder) as partial:
-        _write(prepared, getattr(torch, dtype), partial)
+        _write(prepared, None if dtype == "auto" else getattr(torch, dtype), partial)
         (partial / "README.md").write_text(model_card(prepared, measured, name), encoding="utf-8")
     if push:
         hub.upload(folder, name)
@@ -73,7 +71,7 @@ def export(
     return Path(out).expanduser()
 
 
-def _write(prepared: Prepared, dtype: torch.dtype, folder: Path) -> None:
+def _write(prepared: Prepared, dtype: torch.dtype | None, folder: Path) -> None:
     settings, template, tokenizer = prepared.settings, prepared.template, prepared.source.tokenizer
     tokenizer.chat_template = chat_template(template, prepared.as_saved())
     stops = [*prepared.chat.stop, *sorted(prepared.chat.stops - {*prepared.chat.stop})]
@@ -91,4 +89,5 @@ def _write(prepared: Prepared, dtype: torch.dtype, folder: Path) -> None:
         model.generation_config, model.config.eos_token_id = generation, stops[0]
         model.save_pretrained(folder, max_shard_size="2GB")  # a shard is held in memory while it is written
     tokenizer.save_pretrained(folder)
+    companions.complete(folder, prepared.source)
     (folder / "Modelfile").write_text(modelfile(tokenizer, generation), encoding="utf-8")

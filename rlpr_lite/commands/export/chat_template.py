@@ -11,14 +11,29 @@ from rlpr_lite.template import Template
 _REWRITING = """
 {%- set asked = namespace(system=usual_system, turns=examples) -%}
 {%- for message in messages -%}
-  {%- if message['role'] == 'system' -%}
-    {%- set asked.system = message['content'] or usual_system -%}
-  {%- elif message['role'] == 'user' and message['content'] is string -%}
-    {%- set turn = namespace(content=message['content']) -%}
-    {%- for request in requests if request not in asked.system + message['content'] -%}
-      {%- set turn.content = turn.content + '\\n\\n' + request -%}
+  {%- set turn = namespace(text='', added='', is_text=true) -%}
+  {%- if message['content'] is string -%}
+    {%- set turn.text = message['content'] -%}
+  {%- else -%}
+    {%- for part in message['content'] or [] -%}
+      {%- set turn.text = turn.text + (part['text'] if part['type'] == 'text' else '') -%}
+      {%- set turn.is_text = turn.is_text and part['type'] == 'text' -%}
     {%- endfor -%}
-    {%- set asked.turns = asked.turns + [{'role': 'user', 'content': turn.content}] -%}
+  {%- endif -%}
+  {%- if message['role'] == 'system' -%}
+    {%- set asked.system = turn.text or usual_system -%}
+  {%- elif message['role'] == 'user' -%}
+    {%- for request in requests if request not in asked.system + turn.text -%}
+      {%- set turn.added = turn.added + '\\n\\n' + request -%}
+    {%- endfor -%}
+    {%- if turn.is_text -%}
+      {%- set asked.turns = asked.turns + [{'role': 'user', 'content': turn.text + turn.added}] -%}
+    {%- else -%}
+      {%- set parts = message['content'] + [{'type': 'text', 'text': turn.added}] -%}
+      {%- set asked.turns = asked.turns + [{'role': 'user', 'content': parts}] -%}
+    {%- endif -%}
+  {%- elif turn.text and message['content'] is not string -%}
+    {%- set asked.turns = asked.turns + [{'role': message['role'], 'content': turn.text}] -%}
   {%- else -%}
     {%- set asked.turns = asked.turns + [message] -%}
   {%- endif -%}

@@ -115,7 +115,8 @@ def _perform(
         trainer = trainer_for(choice.method, prepared, policy, rows.training, mix, job.constants, interrupts.hold)
         writer = RunWriter(run, policy, prepared.as_saved(), prepared.source.base)
         record["entailment"] = grader.entailment_model
-        record |= _as_settled(prepared, trainer.recipe, replace(placement, work=prepared.work(everything, None)))
+        record |= _as_settled(prepared, trainer.recipe, replace(policy.placement, work=prepared.work(everything, None)))
+        record["engine"] = policy.engine.description
         stack.enter_context(writer.opened(record, as_lines(rows, job.earlier), settings.track))
         count = len(rows.validation) + len(rows.verdict)
         logger.info("Using %s and %s.", METHOD_NAMES[choice.method], prepared.manner)

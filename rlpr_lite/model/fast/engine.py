@@ -23,11 +23,17 @@ logger = logging.getLogger("rlpr_lite")
 
 
 class FastEngine(Engine):
+    name = "fast"
+
     def __init__(self, network: Network, plan: Plan) -> None:
         super().__init__(plan, network.output)
         self.network = network
         self.capture: Capture | None = cuda_capture() if network.device.type == "cuda" else None
         self.graphs: GraphedStep | None = None
+
+    @property
+    def description(self) -> dict[str, object]:
+        return super().description | {"cuda_graphs": self.capture is not None}
 
     @contextmanager
     def wave(self, prompts: Sequence[Tokens], room: int) -> Iterator[Wave]:

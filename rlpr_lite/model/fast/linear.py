@@ -1,12 +1,15 @@
 """Faster forwards for LoRA layers. The adapter is never folded in: bf16 would round a small update away."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from typing import Any
 
 import torch
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
+
+from rlpr_lite.model.modes import replaced_forwards
 
 _SHARED_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
@@ -124,6 +127,24 @@ class Fused:
         output = self._outputs.pop(index)
         self._inputs = inputs if self._outputs else None
         return output
+
+
+class Linears:
+    """A decoder's linear layers, with our forwards inside `running()`."""
+
+    def __init__(self, decoder: nn.Module, dtype: torch.dtype, pack: bool) -> None:
+        self._adapters = lora_layers(decoder, dtype)
+        self._fused = list(fused_layers(decoder, self._adapters)) if pack else []
+
+    def running(self) -> AbstractContextManager[None]:
+        """Enter it with gradients on or off, as they will be inside."""
+        forwards: dict[nn.Module, Callable[..., Any]] = dict(self._adapters)
+        for adapter in self._adapters.values():
+            adapter.refresh()
+        for fused in self._fused:
+            fused.refresh()
+            forwards |= fused.forwards()
+        return replaced_forwards(forwards)
 
 
 def lora_layers(model: nn.Module, dtype: torch.dtype) -> dict[nn.Module, Lora]:

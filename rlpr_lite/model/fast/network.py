@@ -1,18 +1,18 @@
 """The model as our fast paths call it: tokens → hidden states → logits."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rlpr_lite.model import head
 from rlpr_lite.model.fast import attention
-from rlpr_lite.model.fast.linear import fused_layers, lora_layers
+from rlpr_lite.model.fast.linear import Linears
 from rlpr_lite.model.fast.tree import Tree
 from rlpr_lite.model.memory import Plan
-from rlpr_lite.model.modes import checkpointed, replaced_forwards, without_dropout
+from rlpr_lite.model.modes import checkpointed, without_dropout
 from rlpr_lite.records import Tokens
 
 
@@ -24,23 +24,16 @@ class Network:
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.get_input_embeddings().weight.dtype
         self._decoder, self.output = model.get_decoder(), head.Output(model, plan.pack)
-        self._adapters = lora_layers(self._decoder, self.dtype)
-        self._fused = list(fused_layers(self._decoder, self._adapters)) if plan.pack else []
+        self._linears = Linears(self._decoder, self.dtype, plan.pack)
 
     @contextmanager
     def running(self, checkpointing: bool = False) -> Iterator[None]:
         """Enter it with gradients on or off, as they will be inside."""
-        forwards: dict[nn.Module, Callable[..., Any]] = dict(self._adapters)
-        for adapter in self._adapters.values():
-            adapter.refresh()
-        for fused in self._fused:
-            fused.refresh()
-            forwards |= fused.forwards()
         with ExitStack() as stack:
             stack.callback(self._decoder.set_attn_implementation, self._decoder.config._attn_implementation)
             self._decoder.set_attn_implementation(attention.NAME)
             stack.enter_context(without_dropout(self.model))
-            stack.enter_context(replaced_forwards(forwards))
+            stack.enter_context(self._linears.running())
             if checkpointing:
                 stack.enter_context(checkpointed(self._decoder))
             yield

@@ -66,6 +66,13 @@ class CachedWave:
                 self._cached[row] += tuple(tokens[slot][start : end - 1])
         return completions
 
+    def read_all(self, wanted: Sequence[Sequence[Span]], ends: Tokens = ()) -> dict[Span, Reading]:
+        found: dict[Span, Reading] = {}
+        while rows := {span: row for row, each in enumerate(wanted) for span in each if span not in found}:
+            spans = {row: span for span, row in rows.items()}
+            found |= {spans[row]: reading for row, reading in self.read_rows(spans, ends).items()}
+        return found
+
     def read_rows(self, spans: Mapping[int, Span], ends: Tokens = ()) -> dict[int, Reading]:
         counts = {row: len(span.targets) for row, span in spans.items()}
         hidden = self._extend({row: span.inputs for row, span in spans.items()}, counts)
