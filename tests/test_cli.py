@@ -15,7 +15,7 @@ SMALL = ["--max-new-tokens", "6", "--dtype", "float32"]
 
 
 def test_train_eval_compare_score_and_check(cli, tiny_model):
-    Path("settings.toml").write_text("steps = 9\ngroup-size = 2\nprompts_per_step = 1\n")
+    Path("settings.toml").write_text("steps = 9\ngroup-size = 2\nprompts_per_step = 1\ngeometric = false\nmin_r = 0\n")
     train = (
         "train",
         tiny_model(),
@@ -85,7 +85,7 @@ def test_a_second_run_gets_a_folder_of_its_own(cli, tiny_model):
         ("train {model} data.jsonl --lr nan", "finite"),
         ("train {model} data.jsonl --steps many", "--steps"),
         ("train {model} data.jsonl --stepz 3", "--stepz"),
-        ("train {model} data.jsonl --recipe best", "one of default, paper"),
+        ("train {model} data.jsonl --recipe best", "one of default, rlpr"),
         ("train {model} data.jsonl --temperature 0", "above 0"),
         ("train {model} data.jsonl --holdout 12", "none of the 12 rows"),
         ("train {model} data.jsonl --reward luck", "no reward 'luck'"),

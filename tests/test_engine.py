@@ -111,7 +111,7 @@ def test_a_small_memory_budget_changes_no_sample(tiny_model):
         ("llama4_text", {"attention_chunk_size": 40, "num_local_experts": 2, "intermediate_size_mlp": 48}),
     ],
 )
-def test_other_architectures_use_stock_generate_and_say_so_once(tiny_model, family, changes, caplog):
+def test_other_architectures_use_another_engine_and_say_so_once(tiny_model, family, changes, caplog):
     caplog.set_level(logging.INFO, "rlpr_lite")
     folder = tiny_model(family, **changes)
     prepared = prepare(folder, {"dtype": "float32", "device": "cpu", "max_new_tokens": 8})
@@ -122,7 +122,7 @@ def test_other_architectures_use_stock_generate_and_say_so_once(tiny_model, fami
             sampler.policy.model, rollout.prompt, rollout.completion.tokens, sampler.settings.temperature
         )
         assert rollout.completion.log_probs == approx(plain, abs=2e-2)
-    assert caplog.text.count("stock generate") == 1
+    assert caplog.text.count("which is slower") == 1
 
 
 def fed_shapes(sampler):

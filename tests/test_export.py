@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import asdict, replace
 from types import SimpleNamespace
 
@@ -7,7 +8,7 @@ import tiny
 import torch
 from peft import LoraConfig, get_peft_model
 from test_four_bit import quantised, wide  # noqa: F401
-from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, pipeline
 
 import rlpr_lite
 from rlpr_lite import Problem, UserError
@@ -37,9 +38,21 @@ def assert_merged(source, folder, tolerance):
 def test_logits_match_the_adapters(train, tiny_model, tmp_path, family):
     run = train(model=tiny_model(family), filter=False, steps=2, lr=2e-2)
     folder = rlpr_lite.export(run, out=tmp_path / "model")
-    half = "bfloat16" if "gemma" in family else "float16"
-    assert json.loads((folder / "config.json").read_text())["dtype"] == half
-    assert_merged(run, folder, 0.1 if "gemma" in family else 0.02)
+    assert json.loads((folder / "config.json").read_text())["dtype"] == "float16"
+    assert_merged(run, folder, 0.02)
+    assert len({file.stat().st_mode for file in folder.iterdir()}) == 1
+
+
+@pytest.mark.parametrize("scaling", [{}, {"rope_type": "linear", "factor": 2.0}])
+def test_rope_is_written_under_its_former_names_too_and_the_bases_files_are_kept(train, tiny_model, tmp_path, scaling):
+    rope = {"rope_type": "default", "rope_theta": 1e6} | scaling
+    base = shutil.copytree(tiny_model("qwen2", rope_parameters=rope), tmp_path / "base")
+    (base / "tokenizer.model").write_text("pieces")
+    folder = rlpr_lite.export(train(model=base, steps=1), out=tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    assert (config["rope_theta"], config.get("rope_scaling", {})) == (1e6, scaling)
+    assert AutoConfig.from_pretrained(folder).rope_parameters == rope
+    assert (folder / "tokenizer.model").read_text() == "pieces"
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "quantised already"])
@@ -88,6 +101,8 @@ def test_a_bare_question_gets_the_training_prompt(habit, style, system):
     tokenizer.chat_template = chat_template(template, saved)
     messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": problem.question}]
     assert tuple(tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)) == expected
+    parts = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
+    assert tuple(tokenizer.apply_chat_template(parts, add_generation_prompt=True, return_dict=False)) == expected
     inherited = of_export(tokenizer)  # so eval of the export asks alike
     chat = Chat(tokenizer, {3}, inherited.options["prompt_format"], inherited.chat_template)
     assert inherited.max_new_tokens == 99 and Template(chat, inherited.style).prompt(problem) == expected

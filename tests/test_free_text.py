@@ -43,7 +43,7 @@ def test_an_entailment_model_hears_what_the_rules_reject_with_no_flag(tiny_model
 @pytest.mark.parametrize("rows", [ENGLISH, GERMAN], ids=["no download", "another language"])
 def test_without_it_the_references_probability_stands_in(train, tiny_model, monkeypatch, tmp_path, rows):
     monkeypatch.setattr(grading, "Entailment", unavailable if rows is ENGLISH else None)
-    run = train(data=rows, holdout=4, steps=8, max_new_tokens=1, reference_weight=5, filter=False)
+    run = train(data=rows, holdout=4, steps=8, max_new_tokens=1, recipe="sft", template="answer")
     saved = json.loads((run.path / "verdict.json").read_text())
     assert saved["outcome"] == "cannot be graded" and saved["base"]["accuracy"] is saved["trained"]["accuracy"] is None
     assert saved["trained"]["reference_probability"] > 2 * saved["base"]["reference_probability"] > 0

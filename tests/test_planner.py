@@ -71,10 +71,6 @@ def test_a_process_group_plans_for_its_weakest_card():
     assert weakest(cards) == Card("small", "cuda", 8, False)
 
 
-def test_gemma_never_gets_fp16(plan):
-    assert [plan("1.5B", card, "gemma3_text")["dtype"] for card in ("t4", "l4")] == ["float32", "bfloat16"]
-
-
 def test_what_cannot_fit_is_refused_with_what_would(plan):
     with pytest.raises(UserError, match=r"even in 4 bits.*T4.*up to about \d+B parameters"):
         plan("32B", "t4")

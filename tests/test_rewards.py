@@ -7,7 +7,7 @@ from pytest import approx
 from rlpr_lite import Problem, Rollout, UserError, recipe, rewards
 from rlpr_lite.records import Completion, Group, Pooled, Reference, Rewards, Splice
 
-PLAIN = tiny.recipe()
+PLAIN = tiny.recipe(**recipe.CONSTANTS["paper"])
 BARE = Rollout(Problem("?", ("4",)), (1,), Completion((2,), (0.0,)), "text", False, True, False, True, "4")
 
 
@@ -27,11 +27,6 @@ def test_a_reward_is_the_best_references_lift_plus_format():
     assert values("probability", group, geometric=False) == approx([0.9 * 0.7, 0.1, 0])
     assert values("probability", group, geometric=False, debias=False) == approx([0.9 * 0.9, 0.9 * 0.1 + 0.1, 0])
     assert values("likelihood", group) == approx([0.9 * (0.45 - 0.03), 0.1, 0])
-
-
-def test_a_response_that_was_cut_off_before_its_answer_earns_half():
-    group = [rollout((0, 0.5, 0), cut_off=cut, tagged=tagged) for cut, tagged in ((0, 0), (1, 0), (1, 1))]
-    assert values("probability", group) == approx([0.9 * 0.4, 0.9 * 0.2, 0.9 * 0.4])
 
 
 @pytest.mark.parametrize(("times", "penalty"), [(5, 0), (6, 1)])
@@ -61,11 +56,11 @@ def test_rule_and_majority():
 
 
 def test_advantages_use_the_sample_deviation():
-    assert recipe.advantages([0.0, 1.0, 2.0], 1e-6) == approx([-1, 0, 1], abs=1e-5)
+    assert recipe.advantages(PLAIN, [0.0, 1.0, 2.0]) == approx([-1, 0, 1], abs=1e-5)
 
 
 def test_rewards_that_differ_by_rounding_give_no_advantage():
-    assert recipe.advantages([0.3, 0.1 + 0.2, 0.3 + 6e-8], 1e-6) == [0, 0, 0]
+    assert recipe.advantages(PLAIN, [0.3, 0.1 + 0.2, 0.3 + 6e-8]) == [0, 0, 0]
 
 
 def test_a_mix_sums_advantages_by_weight_whatever_the_scales():

@@ -128,7 +128,6 @@ PASSAGES = {
 UNRELATED = {
     "farm": sums(600),
     "workshop": example("workshop"),
-    "bakery": example("bakery"),
     "arithmetic": [Problem(f"{INSTRUCTION}What is {a} + {b}?", (str(a + b),)) for a in range(25) for b in range(25)],
     "mostly no": [Problem(f"Is {n} a multiple of ten?", ("no" if n % 10 else "yes",)) for n in range(300)],
     "the tag matters": [Problem(f"Sample {n}: what is its colour?", (COLOURS[n % 4],)) for n in range(300)],
@@ -272,4 +271,4 @@ def old_outputs(module):
 
 def test_old_runs_get_the_split_that_they_were_trained_with():
     """The digest comes from the code that wrote format 2. Changing the data above needs a new one from split_v2."""
-    assert old_outputs(split_v2) == "a5e7640d46f94b8e"
+    assert old_outputs(split_v2) == "48c315608d6abe8b"

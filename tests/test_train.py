@@ -46,7 +46,9 @@ def test_a_path_a_list_and_a_dataset_train_alike(train, tmp_path):
 
 TOY = [{"question": f"Say {word}.", "answer": letter} for word, letter in (("1", "w"), ("2", "x"), ("3", "y"))]
 TOY_OPTIONS = dict(steps=30, prompts_per_step=3, group_size=16, lr=4e-4, temperature=1.0, max_new_tokens=16)
-TOY_OPTIONS |= dict(warmup_steps=3, decay_from_step=0, closing_weight=0, reference_weight=0, entropy_bonus=0, replays=0)
+TOY_OPTIONS |= dict(
+    warmup_steps=3, decay_from_step=0, closing_weight=0, reference_weight=0, entropy_bonus=0, replays=0, geometric=True
+)
 
 
 def toy_summary(model):
@@ -145,7 +147,7 @@ def test_the_paper_recipe_by_family(tiny_model, family, expected):
 def test_each_reward_raises_accuracy_on_a_toy_task(train, guesser, tmp_path, reward):
     file = tmp_path / "mine.py"
     file.write_text("def right(rollout): return rollout.answer in rollout.problem.answers")
-    run = train(model=guesser, data=TOY, reward=reward.format(file=file), **TOY_OPTIONS | dict(steps=20))
+    run = train(model=guesser, data=TOY, reward=reward.format(file=file), **TOY_OPTIONS)
     assert toy_summary(run).accuracy > 0.65
     assert (run.metrics[0]["r"] is not None) == (reward in ("likelihood", "rule=1,probability=0.5"))
 
@@ -197,13 +199,13 @@ def test_training_from_ones_own_adapter_takes_it_as_the_base(train, tiny_model, 
     tuned = get_peft_model(AutoModelForCausalLM.from_pretrained(tiny_model()), config)
     tuned.save_pretrained(tmp_path / "sft")
     reports = []
-    run = train(model=tmp_path / "sft", on_step=reports.append, holdout=3, samples=2, filter=False)
+    run = train(model=tmp_path / "sft", on_step=reports.append, holdout=3, samples=2, geometric=True)
     rollout = reports[-1].groups[0].rollouts[0]
     template = prepare(tiny_model(), {}).template
     expected = tiny.plain_r(tuned, template.demonstration(rollout.problem).splice, template.chat.after_answer)
     assert rollout.r_base == approx(expected, rel=1e-3)
 
-    before = [json.loads(line) for line in (run.path / "eval-base.jsonl").read_text().splitlines()]
+    before = [json.loads(line) for line in (run.path / "eval-base-sampled.jsonl").read_text().splitlines()]
     rows = [{"question": line["question"], "answer": line["answers"]} for line in before]
     again = rlpr_lite.eval(
         tmp_path / "sft", rows, samples=2, max_new_tokens=10, template="nothink", trained_rows=True, dtype="float32"

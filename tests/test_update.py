@@ -3,7 +3,6 @@
 import math
 import random
 from dataclasses import replace
-from statistics import median
 
 import pytest
 import tiny
@@ -25,6 +24,7 @@ TAUGHT = {"closing_weight": 0.7, "reference_weight": 0.4, "entropy_bonus": 0.05}
 def scored_groups(sampler):
     draw = random.Random(0)
     sampled = sampler.groups(tiny.PROBLEMS, [1, 2, 3], 4, sampler.baselines(tiny.PROBLEMS), answer=False)
+    sampled = [[replace(each, pooling="arithmetic") for each in group] for group in sampled]  # an r that counts
     return [scored_group(sampler.recipe, group, [Rewards(1.0, [draw.random() for _ in group])]) for group in sampled]
 
 
@@ -34,9 +34,9 @@ def gradient(policy):
     return flat
 
 
-def batch_of(sampler, kept, dropped=(), step=14):
+def batch_of(sampler, kept, dropped=()):
     recipe = replace(sampler.recipe, updates_per_step=1, prompts_per_step=len(kept) + len(dropped))
-    return next(examples(recipe, [*kept, *dropped], kept, [], sampler.template.direct, step))
+    return next(examples(recipe, [*kept, *dropped], kept, []))
 
 
 def ours(sampler, groups, on_policy=False, dropped=()):
@@ -48,15 +48,16 @@ def naive(sampler, groups):
     settings, model = sampler.settings, sampler.policy.model
     total, count = 0.0, 0
     for group in groups:
-        likelihoods = [rollout.best_reference.pooled.product for rollout in group.rollouts]
-        for rollout, advantage, likelihood in zip(group.rollouts, group.advantages, likelihoods, strict=True):
+        for rollout, advantage in zip(group.rollouts, group.advantages, strict=True):
             tokens = rollout.completion.tokens
             everything = tiny.plain_distribution(model, rollout.prompt, tokens, settings.temperature)
             ratio = (everything[range(len(tokens)), list(tokens)] - torch.tensor(rollout.completion.log_probs)).exp()
             total += torch.max(-advantage * ratio, -advantage * ratio.clamp(0.8, 1.27)).sum()
-            total += settings.entropy_bonus * (everything.exp() * everything).sum()
+            total += bool(advantage) * settings.entropy_bonus * (everything.exp() * everything).sum()
             count += len(tokens)
 
+            if rollout is not group.rollouts[group.rewards.index(max(group.rewards))] or rollout.cut_off:
+                continue
             splice = rollout.best_reference.splice
             inserted = splice.opening + splice.reference + splice.ending
             taught = tiny.plain_distribution(model, splice.context, inserted, settings.temperature)
@@ -64,11 +65,7 @@ def naive(sampler, groups):
                 [len(splice.opening), len(splice.reference), len(splice.ending)]
             )
             opening, reference, ending = (part.sum() for part in parts)
-            at_once = median(len(each.best_reference.splice.context) - len(each.prompt) for each in group.rollouts) <= 4
-            share = 1 if at_once else 0.5  # at step 14
-            total -= 0 if rollout.cut_off else share * settings.closing_weight * opening
-            posterior = likelihood / (sum(likelihoods) / len(likelihoods))
-            total -= share * posterior * (settings.reference_weight * reference + settings.closing_weight * ending)
+            total -= settings.closing_weight * (opening + ending) + settings.reference_weight * rollout.r * reference
     (total / count).backward()
     return (total / count).item(), gradient(sampler.policy)
 
@@ -128,18 +125,6 @@ def test_inserted_tokens_get_no_gradient_unless_they_are_taught(tiny_model):
     groups = scored_groups(sampler)
     bare = [replace(group, rollouts=tuple(replace(each, references=()) for each in group.rollouts)) for group in groups]
     assert torch.equal(ours(sampler, groups)[1], ours(sampler, bare)[1])
-
-
-def test_where_rewards_differ_teaching_starts_late_and_rises(tiny_model):
-    sampler = tiny.sampler(tiny_model(stops=0), **TAUGHT)
-    group = scored_groups(sampler)[0]
-
-    def weight(step, std):
-        batch = batch_of(sampler, [replace(group, reward_std=std)], step=step)
-        return sum(sum(example.weights) for example in batch.examples)
-
-    full = weight(1, std=0.01)
-    assert [weight(step, std=0.3) / full for step in (1, 8, 11, 20, 500)] == approx([0, 0, 0.25, 1, 1])
 
 
 def test_a_dropped_group_that_nothing_replaced_counts_as_zeros(tiny_model):

@@ -51,7 +51,7 @@ def weights(folder):
 
 def test_a_constant_answer_is_not_called_better_and_the_files_agree(tiny_model, tmp_path):
     rows = [{"question": row.question, "answer": "Paris" if n % 2 else n} for n, row in enumerate(PROBLEMS[:100])]
-    options = SMALL | dict(steps=40, holdout=50, closing_weight=5, reference_weight=5, filter=False, max_new_tokens=10)
+    options = SMALL | dict(steps=40, holdout=50, template="answer", max_new_tokens=16)
     run = rlpr_lite.train(tiny_model(), rows, out=tmp_path / "run", **options)
     assert run.comparison.difference.low > 0 and run.comparison.outcome == "no better than the commonest answer"
     from_files = rlpr_lite.compare(run.path / "eval-base.jsonl", run.path / "eval-trained.jsonl")

@@ -175,6 +175,7 @@ SMALL = dict(
     lr=3e-3,
     template="nothink",
     min_r=0.0,  # a random model never comes near a reference
+    geometric=False,  # and per word its rewards would differ only by rounding
 )
 
 
