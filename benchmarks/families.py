@@ -59,6 +59,9 @@ def built(family, folder):
             raise ValueError("too large")
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    for weight in model.parameters():
+        if not weight.any():  # some families start with a scale of 0, behind which nothing would change
+            torch.nn.init.normal_(weight, std=0.1)
     model.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=2)
     model.save_pretrained(folder)
     tiny.tokenizer().save_pretrained(folder)

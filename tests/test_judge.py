@@ -83,6 +83,12 @@ def test_grades_in_order_and_asks_once_about_identical_pairs(mock):
     assert settings == [("tiny", 0, REPLY_TOKENS)] * 2
 
 
+def test_a_reasoning_model_that_refuses_our_decoding_is_asked_in_its_way(mock):
+    refusal = 400, json.dumps({"error": {"message": "Unsupported parameter", "param": "max_tokens"}})
+    mock.respond = lambda _: refusal if mock.requests[-1].keys() & {"max_tokens", "temperature"} else chat("Yes")
+    assert connect(mock).grade([(HAMLET, "Will")]) == [True] and mock.requests[0]["max_completion_tokens"] > 1000
+
+
 def test_concurrency_is_reached_and_not_exceeded(mock):
     complete = server(mock.url, "tiny", concurrency=3)
     together, active, counts = threading.Barrier(3, timeout=30), set(), []

@@ -94,6 +94,7 @@ def test_gradient_is_the_same_however_the_work_is_cut(tiny_model, monkeypatch, f
     _, whole = ours(sampler, groups)
     monkeypatch.setattr(Plan, "update_batch", lambda *_: (tokens, checkpointing))
     monkeypatch.setattr(Plan, "head_rows", 7)
+    sampler.policy.engine.network.fused_attention = checkpointing
     if stock:
         sampler.policy.engine = StockEngine(sampler.policy.inner, sampler.policy.engine.plan)
     assert close(ours(sampler, groups)[1], whole)
@@ -199,13 +200,22 @@ def test_the_optimiser_is_adamw_on_the_clipped_gradient(tiny_model):
     assert all(torch.allclose(a, b, atol=1e-6) for a, b in zip(copies, sampler.policy.weights.values(), strict=True))
 
 
-def test_the_loss_scale_is_restored_only_in_the_same_precision(tiny_model):
+def test_an_overflow_is_repeated_at_a_lower_scale_which_is_restored_only_in_the_same_precision(tiny_model):
     def optimiser(dtype):
         sampler = tiny.sampler(tiny_model(), dtype=dtype)
         return sampler.policy, Optimiser(sampler.policy, 1.0, 0.01)
 
     (policy, half), (_, whole) = optimiser("float16"), optimiser("float32")
-    step(half, policy, math.inf)
+    values = [math.inf, 1.0]
+
+    def overflowing_once(scale):
+        value = values.pop(0)
+        for weight in policy.weights.values():
+            weight.grad = torch.full_like(weight, value)
+        return scale
+
+    update = half.step(overflowing_once, 1e-3)
+    assert update.statistics == 1024 and update.gradient_norm
     for dtype, saved, scale in (("float16", half, 1024), ("float16", whole, 4096), ("float32", half, 1)):
         policy, resumed = optimiser(dtype)
         resumed.load_state(saved.state())

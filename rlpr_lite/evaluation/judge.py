@@ -8,7 +8,9 @@ import sqlite3
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from rlpr_lite.errors import UserError
@@ -17,7 +19,7 @@ from rlpr_lite.records import Problem
 Complete = Callable[[Sequence[str]], list[str | None]]  # user messages → replies; None for a failed call
 
 KEY_VARIABLE = "RLPR_JUDGE_API_KEY"
-REPLY_TOKENS = 8
+REPLY_TOKENS, THINKING_TOKENS = 8, 2048
 TIMEOUT_SECONDS = 60
 RETRIES = 3
 SAVE_EVERY = 128  # the most judgements that a kill can lose
@@ -108,14 +110,15 @@ def server(url: str, model: str, concurrency: int = 8) -> Complete:
     timeout = openai.Timeout(TIMEOUT_SECONDS, connect=5)
     client = openai.OpenAI(base_url=url, api_key=key, timeout=timeout, max_retries=RETRIES)
 
+    decoding: dict[str, Any] = {"temperature": 0, "max_tokens": REPLY_TOKENS}
+
     def ask(prompt: str, client: openai.OpenAI = client) -> str | Exception:
         try:
             response = client.chat.completions.create(
                 model=model,
                 messages=[{"role": "user", "content": prompt}],
-                temperature=0,
-                max_tokens=REPLY_TOKENS,
                 extra_headers=headers,
+                **decoding,
             )
             return (response.choices[0].message.content or "").strip()
         # The client does not validate a 200 response, so a malformed one fails in any of these ways.
@@ -126,7 +129,11 @@ def server(url: str, model: str, concurrency: int = 8) -> Complete:
         with ThreadPoolExecutor(concurrency) as pool:
             return [reply if isinstance(reply, str) else None for reply in pool.map(ask, prompts)]
 
-    trial = ask(_prompt(Problem("What is 1 + 1?", ("2",)), "two"), client.with_options(max_retries=1))
+    attempt = partial(ask, _prompt(Problem("What is 1 + 1?", ("2",)), "two"), client.with_options(max_retries=1))
+    trial = attempt()
+    if isinstance(trial, openai.BadRequestError) and trial.param in decoding:
+        decoding = {"max_completion_tokens": THINKING_TOKENS}  # OpenAI's reasoning models refuse both
+        trial = attempt()
     if isinstance(trial, Exception) or not trial:
         raise UserError(f"The judge {model} at {url} {_diagnosis(trial)}")
     return complete

@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import logging
 import math
+import os
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +16,8 @@ import torch
 
 from rlpr_lite.errors import UserError
 
+logger = logging.getLogger("rlpr_lite")
+
 GB = 2**30
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,6 +25,7 @@ T = TypeVar("T")
 # The GB that each offers to programs, which is a little under its nominal size.
 _CARDS = {"t4": 14.7, "l4": 22.0, "rtx3090": 23.6, "rtx4090": 23.6, "a100-40": 39.4, "a100-80": 79.1, "h100": 79.1}
 _CUDA_CONTEXT = GB // 2
+_DRIVERS_CARDS = Path("/proc/driver/nvidia/gpus")
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,16 @@ def choose_device(name: str) -> torch.device:
     if not present[name]:
         raise UserError(f"PyTorch finds no {name} device here. Leave out --device to use the best one present.")
     return torch.device(name, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
+
+
+def warn_of_unused_card(name: str) -> None:
+    is_meant = name != "auto" or "CUDA_VISIBLE_DEVICES" in os.environ
+    if not (is_meant or torch.cuda.is_available()) and any(_DRIVERS_CARDS.glob("*")):
+        logger.warning(
+            "This machine has an NVIDIA card, but torch %s cannot use it, and the CPU is many times slower. "
+            "Install the build for your driver, from pytorch.org.",
+            torch.__version__,
+        )
 
 
 def present_card(device: torch.device, sharers: int = 1) -> Card:

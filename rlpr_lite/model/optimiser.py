@@ -44,11 +44,15 @@ class Optimiser:
     def step(self, backward: Callable[[float], T], rate: float) -> Update[T]:
         """`backward` sets the gradient of its loss times the given scale. That is then applied, and cleared."""
         started = time.perf_counter()
-        statistics = backward(self._scale)
-        self._before_update()
-        gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
-        norm = float(torch.nn.utils.get_total_norm(gradients)) / self._scale
-        finite = math.isfinite(norm)
+        while True:
+            statistics = backward(self._scale)
+            self._before_update()
+            gradients = [weight.grad for weight in self._weights.values() if weight.grad is not None]
+            norm = float(torch.nn.utils.get_total_norm(gradients)) / self._scale
+            if (finite := math.isfinite(norm)) or self._scale == 1:
+                break
+            # The responses cost more than another backward pass does.
+            self._scale, self._streak = max(self._scale / 4, 1.0), 0
         if finite and gradients:
             torch._foreach_mul_(gradients, min(self._max_norm / (norm + 1e-6), 1.0) / self._scale)
             self._adam.param_groups[0]["lr"] = rate
@@ -62,8 +66,6 @@ class Optimiser:
             self._streak = max(self._streak, 0) + 1
             if self._scaled and self._streak % _STEPS_TO_GROW == 0:
                 self._scale *= 2
-        elif self._scale > 1:
-            self._scale, self._streak = max(self._scale / 4, 1.0), 0
         else:
             self._streak = min(self._streak, 0) - 1
         if self._streak <= -MAX_FAILURES:

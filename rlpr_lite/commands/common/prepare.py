@@ -14,7 +14,7 @@ from rlpr_lite.commands.common.inheritance import Inheritance, local_base, of_ad
 from rlpr_lite.config import ModelOptions, Settings, resolve
 from rlpr_lite.errors import UserError
 from rlpr_lite.model.chat import Chat
-from rlpr_lite.model.hardware import Card, choose_device, present_card, release_memory
+from rlpr_lite.model.hardware import Card, choose_device, present_card, release_memory, warn_of_unused_card
 from rlpr_lite.model.loading import Overflow
 from rlpr_lite.model.memory import Work
 from rlpr_lite.model.planner import Placement, place
@@ -109,6 +109,7 @@ class Prepared:
         return place(self.source, self.settings.part(ModelOptions), card, self.work(problems, samples))
 
     def load(self, placement: Placement, processes: ProcessGroup = ONE_PROCESS) -> Policy:
+        warn_of_unused_card(self.settings.device)
         options = self.settings.part(ModelOptions)
         with suppress(Overflow):
             return load_policy(self.source, options, placement, processes)

@@ -79,10 +79,14 @@ def attention(
     fused: bool,
     prefix: Prefix | None = None,
 ) -> Tensor:
-    """Query heads that share a key head become its extra queries, so keys are never expanded."""
+    """Query heads that share a key head become its extra queries, so that keys need not be expanded."""
     batch, heads, tokens, dim = query.shape
+    fused = fused and layer.softcap is None and prefix is None
+    if fused and query.requires_grad:  # that kernel's backward pass is parallel over heads, so it needs them all
+        key, value = (each.repeat_interleave(heads // each.shape[1], dim=1) for each in (key, value))
+        mask = mask[..., :tokens, :]
     query = query.reshape(batch, key.shape[1], -1, dim)
-    if fused and layer.softcap is None and prefix is None:
+    if fused:
         mixed = F.scaled_dot_product_attention(query, key, value, mask, scale=layer.scale)
     else:
         scores = query @ key.contiguous().mT  # the matmul would copy strided keys transposed, which is slower

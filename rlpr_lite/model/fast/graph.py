@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from weakref import WeakSet
 
 import torch
 
@@ -12,16 +13,23 @@ Capture = Callable[[Replay], Replay]
 
 
 def cuda_capture() -> Capture:
-    pool = torch.cuda.graph_pool_handle()  # steps never overlap, so all graphs share their scratch memory
+    """Steps never overlap, so all graphs share their scratch memory. That takes one pool and one stream."""
+    stream, pool = torch.cuda.Stream(), None
+    living: WeakSet[torch.cuda.CUDAGraph] = WeakSet()
 
     def capture(step: Replay) -> Replay:
-        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        nonlocal pool
+        others, graph = list(living), torch.cuda.CUDAGraph()  # held, since a pool ends with its last graph
+        pool = pool if others else torch.cuda.graph_pool_handle()
         stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            step()  # libraries set up their workspaces on a stream's first call, which a capture forbids
-        torch.cuda.current_stream().wait_stream(stream)
-        with torch.cuda.graph(graph, pool=pool, stream=stream):
-            step()
+        try:
+            with torch.cuda.stream(stream):  # a capture that fails does not leave its stream by itself
+                step()  # libraries set up their workspaces on a stream's first call, which a capture forbids
+                with torch.cuda.graph(graph, pool=pool, stream=stream):
+                    step()
+        finally:
+            torch.cuda.current_stream().wait_stream(stream)
+        living.add(graph)
         return graph.replay
 
     return capture
