@@ -44,6 +44,8 @@ CPU = {
     "360m": Work(SMOL.format("360M"), 256, micro_batch(1)),
     "short": Work(SMOL.format("135M"), 32, micro_batch(4)),
     "long-prompts": Work(SMOL.format("135M"), 64, micro_batch(1), prompt_tokens=1000),
+    "lfm2": Work("lfm2-350m", 64, micro_batch(2), prompts=2),
+    "qwen3.5": Work("qwen3.5-0.8b", 64, micro_batch(2), prompts=2),
     "memory": Work("135m-151k", 1024, LEANEST, prompts=1, ours={"memory": 0.65}),
 }
 GPU = {

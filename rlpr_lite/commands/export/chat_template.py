@@ -62,6 +62,9 @@ _PLAIN = """
   {%- endif -%}
 {%- endfor -%}
 """
+_GGUF_HINT = """# If Ollama does not know this architecture, convert the folder with llama.cpp's convert_hf_to_gguf.py,
+# and put that file's path after FROM.
+"""
 _QUESTION, _SYSTEM = "\U0010fffb", "\U0010fffc"  # private-use characters, which stand for Ollama's fields
 
 
@@ -95,7 +98,11 @@ def modelfile(tokenizer: Any, generation: Any) -> str:
     ]
     parameters += [("temperature", generation.temperature or 0), ("num_predict", generation.max_new_tokens)]
     parameters += [("top_k", 0), ("top_p", 1), ("repeat_penalty", 1)]
-    return f'FROM .\nTEMPLATE """{prompt}"""\n' + "".join(f"PARAMETER {name} {value}\n" for name, value in parameters)
+    return (
+        _GGUF_HINT
+        + f'FROM .\nTEMPLATE """{prompt}"""\n'
+        + "".join(f"PARAMETER {name} {value}\n" for name, value in parameters)
+    )
 
 
 def _as_go(text: str) -> str:
