@@ -54,7 +54,7 @@ def build(shape, folder, mean_length):
         save_file({name: weight.cpu()}, folder / files[name], {"format": "pt"})
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
 
-    words = ["<eos>", "<unknown>", *(f"w{number}" for number in range(vocabulary - 2))]
+    words = ["<eos>", "<unknown>", "a", *(f"w{number}" for number in range(vocabulary - 3))]  # `Chat` joins text to "a"
     backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "<unknown>"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<eos>", pad_token="<eos>")

@@ -91,7 +91,7 @@ def rows_for(work, data, template, count):
 def measure(name, work, arguments, ceilings, folder):
     model, lean = work.model, work.trl is LEANEST
     if model in random_models.SHAPES:
-        model = folder
+        model = str(folder)
         random_models.build(work.model, folder, mean_length=10**5 if lean else work.new_tokens / 2)
     prepared = prepare(model, {})
     # Both sides see the same prompts in every step, the untimed ones too.
@@ -143,4 +143,4 @@ if __name__ == "__main__":
     print("|---" * 8 + "|", flush=True)
     for name, work in works.items():
         with tempfile.TemporaryDirectory() as folder:
-            measure(name, work, arguments, ceilings, folder)
+            measure(name, work, arguments, ceilings, Path(folder))

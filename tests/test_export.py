@@ -70,6 +70,19 @@ def test_ones_own_dora_adapter_on_a_tied_head(tiny_model, tmp_path):
     assert_merged(tmp_path / "own", rlpr_lite.export(tmp_path / "own", out=tmp_path / "model", dtype="float32"), 1e-3)
 
 
+def test_the_config_keeps_the_bases_own_words(train, tiny_model, tmp_path):
+    base = shutil.copytree(
+        tiny_model("granitemoehybrid", layer_types=["attention"] * 2, num_local_experts=0, mamba_n_heads=8),
+        tmp_path / "base",
+    )
+    own = json.loads((base / "config.json").read_text()) | {"layer_types": ["attention"] * 2, "torch_dtype": "float32"}
+    (base / "config.json").write_text(json.dumps(own))
+    config = json.loads(
+        (rlpr_lite.export(train(model=base, steps=1), out=tmp_path / "model") / "config.json").read_text()
+    )
+    assert (config["layer_types"], config["torch_dtype"], config["dtype"]) == (["attention"] * 2, "float16", "float16")
+
+
 def test_a_system_message_that_all_rows_had_is_given_where_none_is(train, tmp_path):
     run = train(data=[row | {"system": "You add."} for row in tiny.ROWS], steps=1, template="auto")
     for model in (run, rlpr_lite.export(run, out=tmp_path / "model")):
