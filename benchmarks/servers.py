@@ -97,4 +97,5 @@ if __name__ == "__main__":
             print(
                 f"{name}: {sum(a == b for a, b in pairs)} of {len(pairs)} answers agree",
                 [(a, b) for a, b in pairs if a != b][:3],
+                flush=True,
             )

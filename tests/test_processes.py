@@ -122,7 +122,9 @@ def test_a_message_cannot_name_code(name):
 def test_accelerate_launch_trains_and_evaluates_as_one_process_does(train, tiny_model, tmp_path):
     alone = train("alone", **OPTIONS)
     (tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in tiny.ROWS))
-    (tmp_path / "settings.toml").write_text("".join(f"{k} = {v!r}\n" for k, v in (tiny.SMALL | OPTIONS).items()))
+    (tmp_path / "settings.toml").write_text(
+        "".join(f"{k} = {json.dumps(v)}\n" for k, v in (tiny.SMALL | OPTIONS).items())
+    )
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
     # accelerate starts several processes on one machine only under this flag, whatever their device.

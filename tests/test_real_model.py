@@ -17,7 +17,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def test_a_short_run_whose_adapter_plain_peft_loads(tmp_path):
-    data = Path(__file__).parents[1] / "examples" / "workshop.jsonl"
+    data = rlpr_lite.data(Path(__file__).parents[1] / "examples" / "workshop.jsonl")[:8]
     run = rlpr_lite.train(
         MODEL,
         data,

@@ -32,7 +32,8 @@ def main() -> None:
     logger.setLevel(logging.INFO)
     reuse_freed_memory()
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are removed
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)  # so that temporary files are removed
     try:
         sys.exit(app(prog_name="rlpr-lite", standalone_mode=False))
     except UserError as error:

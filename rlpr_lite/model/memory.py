@@ -14,6 +14,7 @@ class Shape:
     heads: int
     key_width: int
     vocabulary: int
+    recurrent_width: int = 0  # of the values in a delta-rule layer
 
     @classmethod
     def of(cls, config: Any) -> "Shape":
@@ -26,8 +27,9 @@ class Shape:
 
         width, heads = size("hidden_size", 1024), size("num_attention_heads", 1)
         key_width = size("num_key_value_heads", heads) * size("head_dim", width // heads)
+        recurrent = size("linear_num_value_heads", 0) * size("linear_value_head_dim", 0)
         inner = size("intermediate_size", 4 * width)
-        return cls(size("num_hidden_layers", 32), width, inner, heads, key_width, config.vocab_size)
+        return cls(size("num_hidden_layers", 32), width, inner, heads, key_width, config.vocab_size, recurrent)
 
     @property
     def projection_weights(self) -> int:
@@ -150,7 +152,8 @@ class Plan:
         seen = length // 2 + block  # keys, by the average block of queries
         attention = 2 * shape.key_width * seen // block + (shape.heads * seen if self.device == "cpu" else 0)
         norms = 2 * 4 * shape.width  # their inputs, in fp32
-        return norms + (5 * shape.width + 4 * shape.inner + attention) * self.number_bytes
+        recurrent = 4 * 64 * shape.recurrent_width  # without its kernel, a delta rule keeps many fp32 copies
+        return norms + recurrent + (5 * shape.width + 4 * shape.inner + attention) * self.number_bytes
 
     def _update_bytes(self, length: int, checkpointing: bool) -> int:
         if checkpointing:
