@@ -75,7 +75,7 @@ def test_a_4_bit_run_resumes_and_is_opened_in_4_bits(train, tiny_model):
     assert tiny.outcome(run.path) == tiny.outcome(whole.path) and run.metrics[-1]["updates"]
     assert max(line["gap"] for line in run.metrics if line["gap"] is not None) < 1e-3
     as_trained, in_4_bits, in_32_bits = (
-        rlpr_lite.Scorer(model, dtype="float32", **more).score("Why?", "so", "Hmm").r_base
+        rlpr_lite.Scorer(model, dtype="float32", geometric=False, **more).score("Why?", "so", "Hmm").r_base
         for model, more in ((run, {}), (wide(tiny_model), {"four_bit": True}), (wide(tiny_model), {}))
     )
     assert as_trained == approx(in_4_bits) != in_32_bits

@@ -29,6 +29,7 @@ def test_a_short_run_whose_adapter_plain_peft_loads(tmp_path):
         max_new_tokens=24,
         filter=False,
         min_r=0,
+        debias=False,
         template="nothink",
         lr=2e-3,
     )
