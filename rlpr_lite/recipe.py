@@ -163,7 +163,8 @@ def _closed(recipe: Recipe, group: Group) -> Iterator[Example]:
         # The reference counts as far as the reasoning explains it, or the model would learn to ignore its reasoning.
         taught = Demonstration(best.prompt, best.best_reference.splice)
         example = supervised(taught, 0.0, recipe.closing_weight, recipe.reference_weight * best.r)
-        yield from [example] * any(example.weights)
+        if any(example.weights):
+            yield example
 
 
 def _tokens(recipe: Recipe, groups: Sequence[Group]) -> int:

@@ -10,13 +10,12 @@ from rlpr_lite.records import Demonstration, Problem, PromptStyle, Splice, Token
 NEXT_QUESTION = "\nQuestion:"  # a base model often goes on to one of its own making
 
 _IN_TAGS = f"only the final answer between {ANSWER} and {END_ANSWER}."
-_ASK_FOR_STEPS = f"Reason step by step, then give {_IN_TAGS}"
 _ASK_TO_THINK = f"First work the problem out between {THINK} and {END_THINK}. Then give {_IN_TAGS}"
 STYLES = {
     style.name: style
     for style in (
         PromptStyle("bare"),
-        PromptStyle("nothink", request=_ASK_FOR_STEPS),
+        PromptStyle("nothink", request=f"Reason step by step, then give {_IN_TAGS}"),
         PromptStyle("think", system=_ASK_TO_THINK, thinks=True),
         PromptStyle("think-user", request=_ASK_TO_THINK, thinks=True),
         PromptStyle("answer", request=f"Do not explain. Give {_IN_TAGS}", direct=True),

@@ -39,7 +39,8 @@ def _adaptable(model: Any) -> Iterator[str]:
         parent, _, name = path.rpartition(".")
         if module in inside and isinstance(module, nn.Linear | Conv1D) and _ROUTERS.isdisjoint(path.split(".")):
             is_read_directly = name in ("out_proj", "dt_proj") and hasattr(model.get_submodule(parent), "A_log")
-            yield from [path] * (not is_read_directly)
+            if not is_read_directly:
+                yield path
 
 
 def with_saved_adapter(model: Any, source: ModelSource, trainable: bool = False) -> Any:

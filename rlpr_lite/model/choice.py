@@ -38,10 +38,8 @@ def choose_engine(model: Any, plan: Plan, tokenizer: Any) -> Engine:
         raise UserError(
             f"This {kind} model does not run on text alone: {_first_line(error)}.\nChoose another."
         ) from error
-    check, reasons = (
-        partial(_agrees, spans=spans, expected=expected, dtype=model.get_input_embeddings().weight.dtype),
-        [],
-    )
+    check = partial(_agrees, spans=spans, expected=expected, dtype=model.get_input_embeddings().weight.dtype)
+    reasons = []
     for build in (_fast, partial(_plain, StateEngine), partial(_plain, PaddedEngine)):
         try:
             engine = build(model, plan, check)

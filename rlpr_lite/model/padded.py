@@ -5,16 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from rlpr_lite.model import head
 from rlpr_lite.model.memory import Plan
-from rlpr_lite.model.stock import StockEngine
-from rlpr_lite.records import Span, Tokens
-
-
-def padded(rows: Sequence[Tokens], device: torch.device, side: str = "right") -> Tensor:
-    return pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, padding_side=side).to(device)
+from rlpr_lite.model.stock import StockEngine, padded
+from rlpr_lite.records import Span
 
 
 class PaddedEngine(StockEngine):

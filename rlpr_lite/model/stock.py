@@ -1,6 +1,6 @@
 """The engine for any causal model: stock `generate` and the model's own forward."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -14,6 +14,20 @@ from rlpr_lite.model.engine import Engine, Reading, Watch, Wave
 from rlpr_lite.model.memory import Plan
 from rlpr_lite.model.modes import checkpointed, without_dropout
 from rlpr_lite.records import Completion, Request, Span, Tokens
+
+
+def padded(rows: Sequence[Tokens], device: torch.device, side: str = "right") -> Tensor:
+    return pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, padding_side=side).to(device)
+
+
+def left_padded(rows: Sequence[Tokens], device: torch.device) -> tuple[Tensor, Tensor]:
+    """And the attention mask."""
+    return padded(rows, device, "left"), padded([(1,) * len(row) for row in rows], device, "left")
+
+
+def padded_draws(requests: Iterable[Request], device: torch.device) -> Tensor:
+    """[tokens, rows, 2]."""
+    return pad_sequence([head.draws(request) for request in requests]).to(device)
 
 
 class _Picker(LogitsProcessor):
@@ -50,12 +64,8 @@ class StockEngine(Engine):
         self, requests: Mapping[int, Request], temperature: float, stops: Collection[int], watch: Watch | None = None
     ) -> dict[int, Completion]:
         device = self._model.device
-        contexts = [torch.tensor(request.context, device=device) for request in requests.values()]
-        inputs, mask = (
-            pad_sequence(rows, batch_first=True, padding_side="left")
-            for rows in (contexts, [torch.ones_like(context) for context in contexts])
-        )
-        uniforms = pad_sequence([head.draws(request) for request in requests.values()]).to(device)
+        inputs, mask = left_padded([request.context for request in requests.values()], device)
+        uniforms = padded_draws(requests.values(), device)
         picker = _Picker(uniforms, temperature, watch)
         output = self._model.generate(
             input_ids=inputs,

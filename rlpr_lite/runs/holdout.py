@@ -41,9 +41,8 @@ def divide(
     wanted, validation = _sizes(len(problems), holdout, eval_rows is not None)
     free, kept = _sides(clustered(problems), earlier or Rows())
     worked = {row.cluster for row in free if row.reasoning}
-    if sum(row.cluster in worked for row in free) <= FEW_WORKED * len(
-        free
-    ):  # training needs them more than a test does
+    # Training needs a few worked solutions more than a test does.
+    if sum(row.cluster in worked for row in free) <= FEW_WORKED * len(free):
         kept.training.extend(row for row in free if row.cluster in worked)
         free = [row for row in free if row.cluster not in worked]
     if not free and not kept.training:

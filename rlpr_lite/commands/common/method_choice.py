@@ -78,11 +78,8 @@ def choose(search: PromptSearch, validation: Sequence[Problem], rivals: bool) ->
     logger.info(
         "A short fine-tuning gets %.0f%% right, and untrained reasoning %.0f%%.", 100 * accuracy, 100 * trial.reasoning
     )
-    return (
-        Choice("sft", tuned, candidates, trial, tuned)
-        if trial.pays
-        else Choice("rlpr", prepared, candidates, trial, tuned)
-    )
+    method, chosen = ("sft", tuned) if trial.pays else ("rlpr", prepared)
+    return Choice(method, chosen, candidates, trial, tuned)
 
 
 def fine_tune(prepared: Prepared, policy: Policy, problems: Sequence[Problem]) -> Iterator[int]:
@@ -96,10 +93,8 @@ def fine_tune(prepared: Prepared, policy: Policy, problems: Sequence[Problem]) -
 def _trial_steps(search: PromptSearch, prepared: Prepared, problems: Sequence[Problem]) -> int:
     """It takes no more steps or minutes than the run itself may."""
     settings, policy, started = prepared.settings, search.policy, time.perf_counter()
-    limits, rows = (
-        settings.part(Limits, max_new_tokens=prepared.max_new_tokens),
-        max(TRIAL_ROWS, TRIAL_ROWS_A_LABEL * len(label_set(problems))),
-    )
+    limits = settings.part(Limits, max_new_tokens=prepared.max_new_tokens)
+    rows = max(TRIAL_ROWS, TRIAL_ROWS_A_LABEL * len(label_set(problems)))
     wanted = min(math.ceil(rows / (settings.prompts_per_step * settings.group_size)), limits.step_limit or rows)
     for step in fine_tune(prepared, policy, problems):
         if search.on_progress is not None:

@@ -42,9 +42,8 @@ class Supervisor:
     def train(self, on_step: OnStep | None) -> None:
         try:
             with self._interrupts:
-                if (
-                    self._share_done < 1 and self.state.step == self.progress.result_step
-                ):  # later steps must beat it, so it needs its figure
+                # Later steps must beat a finished result, so it needs its figure.
+                if self._share_done < 1 and self.state.step == self.progress.result_step:
                     self._validate()
                 while self._share_done < 1 and not self._is_futile():
                     prompts = self.state.drawn - self.progress.validated_at

@@ -18,7 +18,8 @@ from rlpr_lite.model.fast.attention import rounded_rows
 from rlpr_lite.model.fast.linear import Linears
 from rlpr_lite.model.fast.tree import shared_length
 from rlpr_lite.model.memory import Plan
-from rlpr_lite.model.padded import PaddedEngine, at_targets, padded
+from rlpr_lite.model.padded import PaddedEngine, at_targets
+from rlpr_lite.model.stock import left_padded, padded, padded_draws
 from rlpr_lite.records import Completion, Request, Span, Tokens
 
 _LONGEST_BRANCH = 24  # tokens of context that a span may have beyond what it shares with others
@@ -100,7 +101,7 @@ class StateEngine(PaddedEngine):
         self, rows: Rows, last: Tensor, asked: Sequence[Request], temperature: float, stops: Collection[int]
     ) -> Iterator[tuple[int, int, float]]:
         """Each row's next token, until all have ended. Those that have are dropped a few at a time."""
-        uniforms = torch.nn.utils.rnn.pad_sequence(list(map(head.draws, asked))).to(last.device)
+        uniforms = padded_draws(asked, last.device)
         held, ended = list(range(len(asked))), set()
         for step in count():
             logits = self._output.logits(rows.fed(last)[:, 0])
@@ -119,8 +120,7 @@ class StateEngine(PaddedEngine):
                 rows.keep(slots)
 
     def _after(self, sequences: Sequence[Tokens]) -> Rows:
-        device = self._model.device
-        tokens, mask = (padded(each, device, "left") for each in (sequences, [(1,) * len(own) for own in sequences]))
+        tokens, mask = left_padded(sequences, self._model.device)
         rows, width = Rows(self._model.get_decoder(), mask[:, :0]), max(self.plan.read_tokens // len(sequences), 64)
         for start in range(0, tokens.shape[1], width):
             rows.fed(tokens[:, start : start + width], mask[:, start : start + width])
